@@ -1,0 +1,1 @@
+"""Declarations derived from the cuDNN headers by scripts/generate_bindings.py."""
