@@ -1,0 +1,1 @@
+"""The sources of candidates. Each loads only when it is asked for."""

@@ -1,0 +1,7 @@
+"""Frozen values that say what to compute, and their shape arithmetic."""
+
+from pycudnn.problems.base import Limits, Problem
+from pycudnn.problems.bias import BiasProblem
+from pycudnn.problems.conv import ConvProblem
+
+__all__ = ["BiasProblem", "ConvProblem", "Limits", "Problem"]

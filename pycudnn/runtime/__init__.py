@@ -1,0 +1,1 @@
+"""Devices, with their memory, streams, timers and small kernels."""

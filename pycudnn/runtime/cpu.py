@@ -1,0 +1,119 @@
+"""The host as a device."""
+
+import ctypes
+import os
+import platform
+import re
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycudnn.arrays.view import HOST, View
+from pycudnn.errors import OutOfMemoryError
+from pycudnn.runtime import host_copy
+from pycudnn.runtime.device import ALIGNMENT, COPY_ONLY, Buffer, Copy, Device, Epilogue
+
+_CHUNK = 1 << 20
+
+
+class _Workspace:
+    buffer = Buffer(0, 0, None)
+
+
+class Cpu(Device):
+    kind = "cpu"
+    name = "cpu"
+    ordinal = HOST
+
+    def __init__(self) -> None:
+        # A thread is to the CPU what a stream is to a GPU, so each has a workspace of its own.
+        self._local = threading.local()
+        self._workspaces: weakref.WeakSet[_Workspace] = weakref.WeakSet()
+
+    @cached_property
+    def model(self) -> str:  # type: ignore[override]
+        found = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        return found[1].strip() if found else platform.machine()
+
+    def total_memory(self) -> int:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    def free_memory(self) -> int:
+        found = re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+        return int(found[1]) << 10 if found else self.total_memory()
+
+    def allocate(self, nbytes: int, stream: int = 0) -> Buffer:
+        # Where Linux overcommits it would grant more than exists, and kill us on first use.
+        if nbytes > _CHUNK and nbytes > self.total_memory():
+            raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: more than this machine has")
+        try:
+            block = np.empty(nbytes + ALIGNMENT, np.uint8)
+        except MemoryError:
+            raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes of host memory") from None
+        address = ctypes.addressof(ctypes.c_char.from_buffer(block))  # type: ignore[arg-type]
+        skip = -address % ALIGNMENT
+        return Buffer(address + skip, nbytes, block[skip : skip + nbytes])
+
+    def workspace(self, nbytes: int) -> Buffer:
+        """This thread's grow-only scratch."""
+        shared = getattr(self._local, "workspace", None)
+        if shared is None:
+            shared = self._local.workspace = _Workspace()
+            self._workspaces.add(shared)
+        buffer = shared.buffer
+        if buffer.nbytes < nbytes:
+            buffer = shared.buffer = _Workspace.buffer  # drop the old before taking the new
+            buffer = shared.buffer = self.allocate(nbytes)
+        return buffer
+
+    def release_memory(self) -> None:
+        for shared in list(self._workspaces):
+            shared.buffer = _Workspace.buffer
+
+    def copier(self, source: View, target: View, epilogue: Epilogue = COPY_ONLY) -> Copy:
+        return host_copy.copier(source, target, epilogue)
+
+    def fill(self, ptr: int, nbytes: int, byte: int, stream: int) -> None:
+        ctypes.memset(ptr, byte, nbytes)
+
+    def upload(self, data: NDArray[Any], ptr: int, stream: int) -> None:
+        ctypes.memmove(ptr, data.ctypes.data, data.nbytes)
+
+    def download(self, ptr: int, nbytes: int, stream: int) -> NDArray[np.uint8]:
+        return View(ptr, (nbytes,), (1,), "uint8").numpy().copy()
+
+    def dots(self, pairs: Sequence[tuple[View, View]], stream: int) -> NDArray[np.float64]:
+        sums = np.zeros((len(pairs), 2))
+        for row, (first, second) in zip(sums, pairs, strict=True):
+            products = np.multiply(first.numpy(), second.numpy(), dtype=np.float64).ravel()
+            row[:] = products.sum(), np.square(products, out=products).sum()
+        return sums
+
+    def count_unwritten(self, view: View, stream: int) -> int:
+        flat = view.numpy().ravel(order="K")
+        chunks = (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
+        with np.errstate(invalid="ignore"):
+            good = (chunk >= 0 if view.dtype == "int64" else np.isfinite(chunk) for chunk in chunks)
+            return flat.size - sum(int(np.count_nonzero(mask)) for mask in good)
+
+    def time(self, work: Callable[[], None], repeats: int, stream: int) -> list[float]:
+        seconds = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            work()
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    def scratch_stream(self) -> AbstractContextManager[int]:
+        return nullcontext(0)
+
+
+CPU = Cpu()
