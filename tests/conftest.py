@@ -1,0 +1,114 @@
+"""Fixtures for every suite. GPU tests run on the real GPU if there is one, else on the simulator.
+
+PYCUDNN_TEST_GPU ("real", "simulated" or "none") overrides the choice.
+"""
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.simulator import activation
+
+pytest.register_assert_rewrite("tests.support")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[
+        HealthCheck.too_slow,
+        HealthCheck.function_scoped_fixture,
+        HealthCheck.differing_executors,
+    ],
+)
+settings.load_profile("seeded")
+
+# Asked in a child, so that this process loads no driver before it has chosen one.
+_PROBE = """
+import ctypes
+try:
+    print("real" if ctypes.CDLL("libcuda.so.1").cuInit(0) == 0 else "simulated")
+except OSError:
+    print("simulated")
+"""
+
+
+def _choose_gpu():
+    if not any(importlib.metadata.distributions(name="cuda-bindings")):
+        return "none"
+    return subprocess.check_output([sys.executable, "-IS", "-c", _PROBE], text=True).strip()
+
+
+def pytest_configure(config):
+    folder = Path(tempfile.mkdtemp(prefix="pycudnn-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["PYCUDNN_CACHE_DIR"] = str(folder / "cache")
+    os.environ["PYTHONPATH"] = activation.search_path()
+    os.environ[activation.LOG] = str(folder / "violations")
+    os.environ[activation.GPU] = os.environ.get(activation.GPU) or _choose_gpu()
+    if os.environ[activation.GPU] == "simulated":
+        activation.activate()
+
+
+def pytest_report_header():
+    return f"GPU: {os.environ[activation.GPU]}"
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The name of the GPU, real or simulated."""
+    if os.environ[activation.GPU] == "none":
+        pytest.skip("needs the cu12 or cu13 extra")
+    return "cuda"
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    """The name of each device in turn."""
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+@pytest.fixture
+def simulator():
+    """The controls of the simulated GPU."""
+    if os.environ[activation.GPU] != "simulated":
+        pytest.skip("needs the simulated GPU")
+    from tests.simulator.control import Simulator
+
+    controls = Simulator()
+    controls.reset()
+    yield controls
+    controls.reset()
+
+
+@pytest.fixture
+def no_gpu_env():
+    """An environment for a child that finds no GPU. Other children get the same one as tests."""
+    return os.environ | {activation.GPU: "none", "CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture(autouse=True)
+def take_violations():
+    """Fails a test in which the simulator saw a rule broken, here or in a child.
+
+    A test that means to break one calls this fixture, which returns and clears the messages.
+    """
+    log = Path(os.environ[activation.LOG])
+
+    def take():
+        text = log.read_text() if log.exists() else ""
+        log.unlink(missing_ok=True)
+        return text
+
+    yield take
+    if text := take():
+        pytest.fail(f"the simulated GPU was misused:\n{text[:3000]}", pytrace=False)

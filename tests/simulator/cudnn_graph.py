@@ -1,0 +1,266 @@
+"""cuDNN's graph API: the real library plans for the H100 profile, and its plans are run here."""
+
+import ctypes
+import functools
+import json
+from contextlib import contextmanager, suppress
+from ctypes import byref, c_int, c_int64, c_size_t
+
+import numpy as np
+
+from tests.simulator import numerics
+from tests.simulator.cudnn_handles import descriptors, export, live, real, stream_of
+from tests.simulator.engines import TYPE_NAMES, Engine, Tensor
+from tests.simulator.faults import NOT_SUPPORTED, faults
+from tests.simulator.machine import PROFILE_JSON, Refusal, Violation, load, machine, store
+
+# Values from cudnn_graph.h, kept apart from the product's own declarations.
+ENGINE, CONFIG, HEURISTICS, PLAN, PACK, DEVICE = 2, 3, 4, 5, 16, 38
+DIRECTIONS = {10: "forward", 11: "backward_filter", 12: "backward_data"}
+INT64, NOTE, DESCRIPTOR, CHAR = 3, 11, 15, 24
+COMPUTE_TYPE, DATA_TYPE, RESULTS, CONFIG_ENGINE, ENGINE_NOTES = 100, 901, 202, 300, 1303
+PLAN_HANDLE, PLAN_CONFIG, PLAN_WORKSPACE, PLAN_JSON, GRAPH_HANDLE = 400, 401, 402, 405, 800
+PACK_UIDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
+DEVICE_ID, DEVICE_HANDLE, DEVICE_JSON = 2700, 2701, 2702
+DEVICE_ATTRIBUTE = {HEURISTICS: 204, ENGINE: 1307, PLAN: 407}
+TENSOR_CORE = 0
+
+JSON_TYPES = {
+    "CUDNN_DATA_FLOAT": "float32",
+    "CUDNN_DATA_DOUBLE": "float64",
+    "CUDNN_DATA_HALF": "float16",
+    "CUDNN_DATA_BFLOAT16": "bfloat16",
+}
+# The direction of a convolution node, its operands and its result.
+CONVOLUTIONS = {
+    "CONVOLUTION_FORWARD": ("forward", "X", "W", "Y"),
+    "CONVOLUTION_BACKWARD_DATA": ("backward_data", "dY", "W", "dX"),
+    "CONVOLUTION_BACKWARD_FILTER": ("backward_filter", "X", "dY", "dW"),
+}
+POOLINGS = {
+    "CUDNN_RESAMPLE_MAXPOOL": "max",
+    "CUDNN_RESAMPLE_AVGPOOL": "average",
+    "CUDNN_RESAMPLE_AVGPOOL_INCLUDE_PADDING": "average",
+    "CUDNN_RESAMPLE_AVGPOOL_EXCLUDE_PADDING": "average_inside",
+}
+RESULT_ROLES = {name: roles[-1] for name, roles in CONVOLUTIONS.items()} | {"RESAMPLE_BWD": "dX"}
+
+
+def _set_profile(descriptor):
+    real("cudnnBackendSetAttribute", descriptor, DEVICE_JSON, CHAR, len(PROFILE_JSON), PROFILE_JSON)
+
+
+@functools.cache
+def _device():
+    descriptor = c_size_t()
+    real("cudnnBackendCreateDescriptor", DEVICE, byref(descriptor))
+    _set_profile(descriptor.value)
+    real("cudnnBackendFinalize", descriptor.value)
+    return descriptor
+
+
+def _set_device(descriptor, notes):
+    attribute = DEVICE_ATTRIBUTE[notes["kind"]]
+    if attribute not in notes:
+        real("cudnnBackendSetAttribute", descriptor, attribute, DESCRIPTOR, 1, byref(_device()))
+        notes[attribute] = True
+
+
+def _traits(notes):
+    """What a descriptor says about its problem; those that refer to it inherit this."""
+    if "traits" not in notes:
+        notes["traits"] = {"backend": "graph"}
+        if notes["kind"] in DIRECTIONS:
+            notes["traits"]["direction"] = DIRECTIONS[notes["kind"]]
+    return notes["traits"]
+
+
+@export
+def cudnnBackendSetAttribute(descriptor, attribute: int, kind: int, count, values):
+    notes = live(descriptor)
+    if attribute in (GRAPH_HANDLE, PLAN_HANDLE, DEVICE_HANDLE):
+        machine.get("cuDNN handle", load(values, c_size_t, 1)[0])
+    if attribute in (DEVICE_ID, DEVICE_HANDLE):
+        return _set_profile(descriptor)
+    if attribute == GRAPH_HANDLE:
+        _traits(notes)["has_handle"] = True
+        return
+    if attribute == PLAN_HANDLE:
+        return _set_device(descriptor, notes)
+    if kind == DESCRIPTOR and values:
+        for other in load(values, c_size_t, count):
+            notes["traits"] = _traits(live(other)) | _traits(notes)
+    real("cudnnBackendSetAttribute", descriptor, attribute, kind, count, values)
+    notes[attribute] = True
+    if attribute in (PACK_UIDS, PACK_POINTERS, PACK_WORKSPACE):
+        # cuDNN does not give these back.
+        notes[attribute] = load(values, c_int64, count)
+    elif attribute in (DATA_TYPE, COMPUTE_TYPE):
+        name = "data_type" if attribute == DATA_TYPE else "compute_type"
+        _traits(notes)[name] = TYPE_NAMES.get(load(values, c_int, 1)[0])
+
+
+@export
+def cudnnBackendFinalize(descriptor):
+    notes = live(descriptor)
+    if notes["kind"] in (HEURISTICS, ENGINE) and _traits(notes).get("has_handle"):
+        _set_device(descriptor, notes)
+    real("cudnnBackendFinalize", descriptor)
+    notes["finalized"] = True
+    may_be_absent = notes["kind"] == PLAN and faults.engines
+    if may_be_absent and "absent" in faults.striking(_plan(descriptor).engine.traits):
+        return NOT_SUPPORTED
+
+
+@export
+def cudnnBackendGetAttribute(descriptor, attribute: int, kind: int, slots, count, values):
+    traits = _traits(live(descriptor))
+    if attribute == RESULTS and "absent" in faults.striking(traits):
+        return store(count, c_int64, 0)
+    real("cudnnBackendGetAttribute", descriptor, attribute, kind, slots, count, values)
+    if kind == DESCRIPTOR and values:
+        for other in load(values, c_size_t, slots):
+            if other in descriptors:
+                descriptors[other]["traits"] = dict(traits)
+
+
+@export
+def cudnnBackendExecute(handle, plan, pack):
+    stream = stream_of(handle)
+    for descriptor, kind in ((plan, PLAN), (pack, PACK)):
+        if live(descriptor).get("kind") != kind or "finalized" not in live(descriptor):
+            raise Violation("the plan or the variant pack is not a finalized one")
+    if machine.computing:
+        _plan(plan).launch(stream, live(pack))
+
+
+def _get(descriptor, attribute, kind, array):
+    count = c_int64()
+    real("cudnnBackendGetAttribute", descriptor, attribute, kind, len(array), byref(count), array)
+    return array[: count.value]
+
+
+@contextmanager
+def _part(descriptor, attribute, kind):
+    part = (c_size_t * 1)()
+    real("cudnnBackendCreateDescriptor", kind, part)
+    try:
+        _get(descriptor, attribute, DESCRIPTOR, part)
+        yield part[0]
+    finally:
+        real("cudnnBackendDestroyDescriptor", part[0])
+
+
+def _uses_tensor_cores(plan):
+    with (
+        suppress(Refusal),
+        _part(plan, PLAN_CONFIG, CONFIG) as config,
+        _part(config, CONFIG_ENGINE, ENGINE) as engine,
+    ):
+        return TENSOR_CORE in _get(engine, ENGINE_NOTES, NOTE, (c_int * 32)())
+    return False
+
+
+def _plan(descriptor):
+    notes = live(descriptor)
+    if "plan" not in notes:
+        notes["plan"] = Plan(descriptor)
+    return notes["plan"]
+
+
+def _operation(node):
+    return node["operation"].removeprefix("CUDNN_BACKEND_OPERATION_").removesuffix("_DESCRIPTOR")
+
+
+class Plan:
+    """An execution plan, as cuDNN itself describes it."""
+
+    def __init__(self, descriptor):
+        length = c_int64()
+        real("cudnnBackendGetAttribute", descriptor, PLAN_JSON, CHAR, 0, byref(length), None)
+        text = _get(descriptor, PLAN_JSON, CHAR, ctypes.create_string_buffer(length.value))
+        plan = json.loads(text.rstrip(b"\0"))
+        self.nodes = plan["operationGraph"]["nodes"]
+        self.tensors = {tensor["name"]: tensor for tensor in plan["operationGraph"]["tensors"]}
+        self.workspace_bytes = _get(descriptor, PLAN_WORKSPACE, INT64, (c_int64 * 1)())[0]
+        first = self.nodes[0]
+        direction, operand, *_ = CONVOLUTIONS.get(_operation(first), ("pooling", "dY"))
+        traits = {
+            "backend": "graph",
+            "engine": plan["engine"]["engineId"],
+            "direction": direction,
+            "data_type": JSON_TYPES[self.tensors[first.get(operand) or first["X"]]["dataType"]],
+            "compute_type": JSON_TYPES[first.get("mathPrec") or first["compType"]],
+        }
+        knobs = str(plan["engine"]["knobChoices"])
+        self.engine = Engine(traits, knobs, _uses_tensor_cores(descriptor))
+
+    def launch(self, stream, pack):
+        uids = [str(uid) for uid in pack.get(PACK_UIDS, [])]
+        stored = {uid: tensor for uid, tensor in self.tensors.items() if not tensor["isVirtual"]}
+        if sorted(uids) != sorted(stored):
+            raise Violation(f"the variant pack has tensors {uids}, the plan {sorted(stored)}")
+        tensors = {
+            uid: Tensor(
+                f"tensor {uid}",
+                address,
+                JSON_TYPES[stored[uid]["dataType"]],
+                tuple(stored[uid]["dim"]),
+                tuple(stored[uid]["stride"]),
+                stored[uid]["ptrAlignment"],
+            )
+            for uid, address in zip(uids, pack[PACK_POINTERS], strict=True)
+        }
+        results = [node[RESULT_ROLES.get(_operation(node), "Y")] for node in self.nodes]
+        written = [uid for uid in results if uid in tensors]
+
+        def compute(stream):
+            values = {uid: tensors[uid].read(stream) for uid in tensors if uid not in results}
+            for node, uid in zip(self.nodes, results, strict=True):
+                result = self._evaluate(node, values, tuple(self.tensors[uid]["dim"]))
+                alpha, beta = node.get("alpha", 1), node.get("beta", 0)
+                values[uid] = (
+                    tensors[uid].blend(stream, result, alpha, beta) if beta else alpha * result
+                )
+            return [values[uid] for uid in written]
+
+        inputs = [tensor for uid, tensor in tensors.items() if uid not in results]
+        outputs = [tensors[uid] for uid in written]
+        workspace = pack.get(PACK_WORKSPACE, [0])[0]
+        self.engine.launch(stream, compute, inputs, outputs, workspace, self.workspace_bytes)
+
+    def _evaluate(self, node, values, shape):
+        operation = _operation(node)
+        if operation in CONVOLUTIONS:
+            direction, first, second, _ = CONVOLUTIONS[operation]
+            padding = [node.get(side, node.get("pad")) for side in ("pad_lower", "pad_upper")]
+            window = numerics.Window(*map(tuple, [*padding, node["stride"], node["dilation"]]))
+            operands = values[node[first]], values[node[second]]
+            flip = node["mode"] == "CUDNN_CONVOLUTION"
+            return self.engine.convolve(direction, *operands, shape, window, flip)
+        if operation == "POINTWISE":
+            return _pointwise(node, values)
+        return _resample(node, values, shape)
+
+
+def _pointwise(node, values):
+    x = node["alpha1"] * values[node["X"]]
+    if node["pointwiseMode"] == "CUDNN_POINTWISE_RELU_FWD":
+        return np.clip(x, node["lowerClip"], node["upperClip"])
+    combine = {"CUDNN_POINTWISE_ADD": np.add, "CUDNN_POINTWISE_MUL": np.multiply}
+    return combine[node["pointwiseMode"]](x, node["alpha2"] * values[node["B"]])
+
+
+def _resample(node, values, shape):
+    kernel, before, after, stride = (
+        tuple(numerator // denominator for numerator, denominator in node[name])
+        for name in ("windowDim", "prePad", "postPad", "stride")
+    )
+    kind = POOLINGS[node["mode"]]
+    window = numerics.Window(before, after, stride, (1,) * len(kernel))
+    if _operation(node) == "RESAMPLE_BWD":
+        x, y = values.get(node.get("X")), values.get(node.get("Y"))
+        return numerics.pool_backward(kind, values[node["dY"]], shape, kernel, window, x, y)
+    padding = -np.inf if node["paddingMode"] == "CUDNN_NEG_INF_PAD" else 0.0
+    propagate = node["nanOpt"] == "CUDNN_PROPAGATE_NAN"
+    return numerics.pool(kind, values[node["X"]], kernel, window, propagate, padding)
