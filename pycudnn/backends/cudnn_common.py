@@ -1,0 +1,45 @@
+"""What the two cuDNN backends have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pycudnn import bindings
+from pycudnn.arrays.dtypes import accumulator
+from pycudnn.errors import CudnnError
+from pycudnn.problems import ConvProblem
+
+HALF_SUFFIX = ".half"  # ends the name of an algorithm that is asked to accumulate in float16
+
+
+def compute_type(dtype: str, half_math: bool) -> str | None:
+    """The type that cuDNN is asked to accumulate in; of the 16-bit ones it has only float16."""
+    if half_math:
+        return dtype if dtype == "float16" else None
+    return accumulator(dtype)
+
+
+def evenly_padded(problem: ConvProblem) -> ConvProblem:
+    """`problem` padded alike on both sides of every axis whose output size allows that.
+
+    Padding after the input matters only through the output size, and far more algorithms take
+    symmetric padding.
+    """
+    if all(before == after for before, after in problem.padding):
+        return problem
+    padding = []
+    for axis, (before, after) in enumerate(problem.padding):
+        reach = problem.dilation[axis] * (problem.kernel_size[axis] - 1) + 1
+        outputs = (problem.input_shape[axis + 2] + 2 * before - reach) // problem.stride[axis] + 1
+        padding.append((before, before if outputs == problem.output_shape[axis + 2] else after))
+    return replace(problem, padding=tuple(padding))
+
+
+@contextmanager
+def unless_unsupported() -> Iterator[None]:
+    """Leave the block quietly where cuDNN answers "not supported"; other failures propagate."""
+    try:
+        yield
+    except CudnnError as error:
+        if error.status // 1000 * 1000 != bindings.CUDNN_STATUS_NOT_SUPPORTED:
+            raise

@@ -1,0 +1,175 @@
+"""The engines of cuDNN's graph API, for a GPU or a GPU's profile.
+
+A name such as `graph:eng23_k2=1_k13=0` gives the engine and its knobs, as cuDNN's own logs do.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from pycudnn import bindings
+from pycudnn.arrays.dtypes import HALVES
+from pycudnn.backends.base import Candidate, Run
+from pycudnn.backends.cudnn_common import (
+    HALF_SUFFIX,
+    compute_type,
+    evenly_padded,
+    unless_unsupported,
+)
+from pycudnn.backends.epilogue import with_epilogue
+from pycudnn.backends.faults import Case, known_fault
+from pycudnn.bindings import library
+from pycudnn.descriptors import engines, operations
+from pycudnn.descriptors.backend import BackendDescriptor
+from pycudnn.descriptors.engines import EngineConfig, Knobs, OperationGraph
+from pycudnn.descriptors.execution import Executor
+from pycudnn.errors import CudnnError, NoAlgorithmError
+from pycudnn.problems import ConvProblem, Limits, Problem
+
+# Mode A can be empty. FALLBACK is slow, but always has a deterministic engine with no workspace.
+_MODES = (bindings.CUDNN_HEUR_MODE_A, bindings.CUDNN_HEUR_MODE_B, bindings.CUDNN_HEUR_MODE_FALLBACK)
+_NAME = re.compile(
+    rf"graph:eng(\d{{1,9}})((?:_k\d{{1,2}}=-?\d{{1,9}})*)({re.escape(HALF_SUFFIX)})?", re.ASCII
+)
+
+
+def candidates(problem: Problem, device: Any, limits: Limits) -> Iterator[Candidate]:
+    """What the heuristics suggest, in their order. Each mode is asked only when it is reached."""
+    compute = compute_type(problem.dtype, limits.half_math)
+    if not isinstance(problem, ConvProblem) or compute is None:
+        return
+    with unless_unsupported():
+        yield from _Convolution(problem, device, compute).suggestions()
+
+
+def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Candidate:
+    """The candidate of that name, rebuilt without heuristics."""
+    match = _NAME.fullmatch(algorithm)
+    if not isinstance(problem, ConvProblem) or match is None:
+        raise NoAlgorithmError(
+            f"{algorithm!r} does not name a graph engine for this problem; "
+            "pycudnn.find.candidates lists those that do"
+        )
+    compute = compute_type(problem.dtype, bool(match[3]))
+    if compute is None:
+        raise NoAlgorithmError(f"{algorithm} is for float16 tensors, not {problem.dtype}")
+    knobs = tuple(sorted((int(k), int(v)) for k, v in re.findall(r"_k(\d+)=(-?\d+)", match[2])))
+    try:
+        return _Convolution(problem, device, compute).pinned(int(match[1]), knobs)
+    except CudnnError as error:
+        raise NoAlgorithmError(f"{algorithm} cannot run this problem: {error}") from error
+
+
+def profile_of(device: Any) -> str:
+    """The JSON by which cuDNN can plan for the GPU `device` where there is none."""
+    with device.current():
+        return engines.profile_of(device.cudnn_handle(0))
+
+
+@lru_cache(maxsize=8)
+def _properties(profile: bytes) -> BackendDescriptor:
+    return engines.device_properties(profile)
+
+
+def _two_or_three_axes(problem: ConvProblem) -> ConvProblem:
+    """A 1D problem as a 2D one on the same memory, which more engines take."""
+    if problem.rank > 1:
+        return problem
+    return replace(
+        problem,
+        input_shape=(*problem.input_shape[:2], 1, problem.input_shape[2]),
+        weight_shape=(*problem.weight_shape[:2], 1, problem.weight_shape[2]),
+        stride=(1, *problem.stride),
+        padding=((0, 0), *problem.padding),
+        dilation=(1, *problem.dilation),
+    )
+
+
+class _Convolution:
+    """One problem's operation graph, from which its candidates are made."""
+
+    def __init__(self, problem: ConvProblem, device: Any, compute: str) -> None:
+        self._problem = problem
+        self._device = device
+        self._compute = compute
+        self._bare = evenly_padded(problem.plain())
+        operation = operations.convolution(_two_or_three_axes(self._bare), compute)
+        with device.current():
+            profiled = device.kind == "profile"
+            target = _properties(device.json) if profiled else device.cudnn_handle(0)
+            self._graph = OperationGraph([operation], target)
+
+    def suggestions(self) -> Iterator[Candidate]:
+        seen = set()
+        for mode in _MODES:
+            for config in self._configs(mode):
+                if (config.index, config.knobs) in seen:
+                    continue
+                seen.add((config.index, config.knobs))
+                with unless_unsupported():
+                    yield self._candidate(config, mode != bindings.CUDNN_HEUR_MODE_FALLBACK)
+
+    def pinned(self, index: int, knobs: Knobs) -> Candidate:
+        with self._device.current():
+            config = self._graph.configure(index, knobs)
+        return self._candidate(config, promising=True)
+
+    def _configs(self, mode: int) -> Iterator[EngineConfig]:
+        configs: Iterator[EngineConfig] = iter(())
+        with self._device.current(), unless_unsupported():
+            configs = self._graph.suggestions(mode)
+        return configs
+
+    def _candidate(self, config: EngineConfig, promising: bool) -> Candidate:
+        name = f"graph:eng{config.index}" + "".join(f"_k{k}={value}" for k, value in config.knobs)
+        math = self._math(config.notes)
+        excluded = known_fault(
+            Case(
+                problem=self._bare,
+                version=library.load().version,
+                architecture=self._device.architecture,
+                math=math,
+                engine=config.index,
+            )
+        )
+        if bindings.CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS in config.notes:
+            excluded = "it converts its operands to a less precise type"
+        with self._device.current():
+            workspace_bytes = config.workspace_bytes
+        plain = Candidate(
+            algorithm=name + (HALF_SUFFIX if self._compute == "float16" else ""),
+            workspace_bytes=workspace_bytes,
+            deterministic=bindings.CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC not in config.notes,
+            tensor_cores=bindings.CUDNN_NUMERICAL_NOTE_TENSOR_CORE in config.notes,
+            math=math,
+            build=lambda: self._build(config),
+            promising=promising,
+            excluded=excluded,
+        )
+        return with_epilogue(self._problem, self._device, plain)
+
+    def _math(self, notes: frozenset[int]) -> str:
+        dtype = self._problem.dtype
+        # Such an engine adds up partial sums in the result's own type.
+        if bindings.CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION in notes and dtype in HALVES:
+            return dtype
+        # No note marks TF32, but tensor cores have no other way to take float32.
+        if bindings.CUDNN_NUMERICAL_NOTE_TENSOR_CORE in notes and dtype == "float32":
+            return "tf32"
+        return self._compute
+
+    def _build(self, config: EngineConfig) -> Run:
+        with self._device.current():
+            plan = config.plan()
+        needed = plan.get_integer(bindings.CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)
+        if needed > config.workspace_bytes:
+            raise NoAlgorithmError(
+                f"engine {config.index} announced {config.workspace_bytes} bytes of workspace, "
+                f"but its plan needs {needed}"
+            )
+        if self._device.kind == "profile":
+            refuse: Run = self._device.refuse
+            return refuse
+        return Executor(plan, 3, self._device.cudnn_handle).run

@@ -1,0 +1,9 @@
+"""Owners of cuDNN objects, for making the classic calls of `pycudnn.bindings` by hand.
+
+Each has its raw `ptr`, can be passed to a call as it is, and is destroyed by `close()`, at the end
+of a `with` block, or when it is collected.
+"""
+
+from pycudnn.descriptors.classic import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
+
+__all__ = ["ConvolutionDescriptor", "FilterDescriptor", "TensorDescriptor"]
