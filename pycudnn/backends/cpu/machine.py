@@ -1,0 +1,35 @@
+"""The host's vector unit, found without loading a compiler."""
+
+import platform
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pycudnn.arrays.dtypes import ITEMSIZE, accumulator
+
+
+class VectorUnit(NamedTuple):
+    nbytes: int  # of one register
+    registers: int
+    converts_float16: bool
+
+
+@cache
+def vector_unit() -> VectorUnit:
+    if platform.machine() == "aarch64":
+        return VectorUnit(16, 32, True)
+    found = re.search(r"^flags\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    flags = found[1].split() if found else []
+    if "avx512f" in flags:
+        return VectorUnit(64, 32, True)
+    return VectorUnit(32 if "avx" in flags else 16, 16, "f16c" in flags)
+
+
+def lanes(dtype: str) -> int:
+    """How many sums of `dtype` one register holds."""
+    return vector_unit().nbytes // ITEMSIZE[accumulator(dtype)]
+
+
+def multiply_adds_per_cycle(dtype: str) -> int:
+    return 2 * lanes(dtype)

@@ -1,0 +1,56 @@
+"""What each way of computing on the CPU gives the backend."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycudnn.backends.base import Run
+from pycudnn.problems import ConvProblem
+from pycudnn.runtime.threads import Work, run_tasks, serial_blas
+
+# Estimated cycles below which waking a worker costs more than it saves.
+SMALL_CALL = 400_000
+
+
+class Resources(NamedTuple):
+    """What a method may plan with."""
+
+    threads: int
+    scratch: int  # bytes for each thread
+
+
+class Schedule(NamedTuple):
+    """A method fitted to a problem and its resources."""
+
+    cycles: float  # a rough estimate of the elapsed time
+    workspace_bytes: int
+    build: Callable[[], Run]
+
+
+# A method gives None where it does not apply or does not fit.
+Method = Callable[[ConvProblem, Resources], Schedule | None]
+
+
+def run_numpy_tasks(work: Work, tasks: int, workers: int, small: bool) -> None:
+    """`run_tasks` for work that calls BLAS and may meet infinities."""
+
+    def quietly(worker: int, task: int) -> None:
+        with np.errstate(all="ignore"):  # which each thread has to set for itself
+            work(worker, task)
+
+    with nullcontext() if small else serial_blas():
+        run_tasks(quietly, tasks, 1 if small else workers)
+
+
+def finish(
+    sums: NDArray[Any], bias: NDArray[Any] | None, relu: bool, added: NDArray[Any] | None = None
+) -> None:
+    """Apply `relu(sums + bias + added)` in place."""
+    for term in (bias, added):
+        if term is not None:
+            np.add(sums, term, out=sums, dtype=sums.dtype)
+    if relu:
+        np.maximum(sums, 0, out=sums)

@@ -1,0 +1,61 @@
+"""A pointwise convolution as plain matrix products on the operands, with no copy."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from pycudnn.arrays.dtypes import HALVES
+from pycudnn.backends.base import Run
+from pycudnn.backends.cpu.geometry import ceil_div, geometry_of
+from pycudnn.backends.cpu.machine import multiply_adds_per_cycle
+from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule, finish, run_numpy_tasks
+from pycudnn.problems import ConvProblem
+
+_CYCLES_PER_CALL = 100_000  # in the interpreter
+_CYCLES_PER_TASK = 20_000_000
+
+
+def schedule(problem: ConvProblem, resources: Resources) -> Schedule | None:
+    """NumPy's product neither converts nor accumulates, so problems that need to are left out."""
+    geometry = geometry_of(problem)
+    if not geometry.pointwise or geometry.depthwise or problem.dtype in HALVES or problem.scaled:
+        return None
+    if problem.direction == "backward_filter" and geometry.axes[0].result > 1:
+        return None
+    elements = sum(spec.size for spec in problem.tensors.values())
+    cycles = 0.55 * problem.flops / multiply_adds_per_cycle(problem.dtype) + 1.2 * elements
+    cycles += (problem.bias + bool(problem.activation)) * problem.results[0].size
+    workers = resources.threads if cycles > SMALL_CALL else 1
+    tasks = workers * ceil_div(int(cycles) + 1, workers * _CYCLES_PER_TASK)
+    build = partial(_build, problem, tasks, workers, cycles <= SMALL_CALL)
+    return Schedule(cycles / workers + _CYCLES_PER_CALL, 0, build)
+
+
+def _build(problem: ConvProblem, tasks: int, workers: int, small: bool) -> Run:
+    geometry, for_filter = geometry_of(problem), problem.direction == "backward_filter"
+
+    def run(
+        pointers: Sequence[int], workspace: int, stream: int, alpha: float, beta: float
+    ) -> None:
+        # All three are indexed by sample, group, row and column.
+        source = geometry.source(pointers[0])[0, ..., 0, :].transpose(2, 0, 1, 3)
+        result = geometry.result(pointers[1 if for_filter else -1])[0, ..., 0, :]
+        result = result.transpose(2, 0, 1, 3)
+        weight = geometry.weight(pointers[-1 if for_filter else 1])[None, ..., 0, 0, 0]
+        bias = geometry.bias(pointers[2])[..., 0, 0] if problem.bias else None
+        left, right, out = (result, source.mT, weight) if for_filter else (weight, source, result)
+        samples, columns = out.shape[0], out.shape[3]
+        height = ceil_div(samples, tasks)
+        width = ceil_div(columns, ceil_div(tasks, samples))
+        across = ceil_div(columns, width)
+
+        def work(worker: int, task: int) -> None:
+            i, j = divmod(task, across)
+            block = np.s_[i * height : (i + 1) * height, ..., j * width : (j + 1) * width]
+            np.matmul(left, right[block], out=out[block])
+            finish(out[block], bias, problem.activation == "relu")
+
+        run_numpy_tasks(work, ceil_div(samples, height) * across, workers, small)
+
+    return run

@@ -1,0 +1,238 @@
+"""Every CPU candidate, driven directly, against PyTorch in float64."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from pycudnn.arrays.dtypes import FLOATS, ROUNDOFF, accumulator
+from pycudnn.arrays.layouts import LAYOUTS
+from pycudnn.arrays.view import host_array
+from pycudnn.backends import cpu
+from pycudnn.errors import ArgumentError, NoAlgorithmError
+from pycudnn.problems import BiasProblem, ConvProblem, Limits
+from pycudnn.problems.conv import DIRECTIONS, MODES
+from pycudnn.runtime.cpu import CPU
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+ROOMY = 1 << 30
+GUARD = 256
+
+
+def offered(problem, workspace=ROOMY):
+    return list(cpu.candidates(problem, CPU, Limits(workspace=workspace)))
+
+
+def fenced(nbytes, skew=0):
+    """Memory full of NaNs, with more of them on both sides, and the address of its middle."""
+    buffer = CPU.allocate(nbytes + 2 * GUARD + skew)
+    buffer.owner[:] = 0xFF
+    return buffer.owner[skew:], buffer.ptr + GUARD + skew
+
+
+def compute(candidate, problem, operands, old=None, alpha=1.0, beta=0.0):
+    """Run on arrays that are only element-aligned, and check that nothing else is written."""
+    specs = [*problem.operands.values(), *problem.results]
+    blocks = [fenced(spec.nbytes, spec.nbytes // spec.size) for spec in specs]
+    for spec, (_, ptr), values in zip(specs, blocks, [*operands, old], strict=True):
+        if values is not None:
+            host_array(ptr, spec)[...] = values
+    scratch = fenced(candidate.workspace_bytes)
+    candidate.build()(tuple(ptr for _, ptr in blocks), scratch[1], 0, alpha, beta)
+    for memory, _ in (blocks[-1], scratch):
+        assert (memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all()
+    return host_array(blocks[-1][1], specs[-1]).astype(np.float64)
+
+
+def convolve(problem, first, second):
+    given = dict(zip(problem.roles, map(torch.from_numpy, (first, second)), strict=False))
+    wanted = problem.roles[2]
+    given[wanted] = torch.zeros(problem.result_shape, dtype=torch.float64, requires_grad=True)
+    x = torch.nn.functional.pad(given["x"], [n for pair in problem.padding[::-1] for n in pair])
+    w = given["w"].flip(list(range(2, x.ndim))) if problem.mode == "convolution" else given["w"]
+    function = getattr(torch.nn.functional, f"conv{problem.rank}d")
+    y = function(x, w, None, problem.stride, 0, problem.dilation, problem.groups)
+    return (y if wanted == "y" else torch.autograd.grad(y, given[wanted], given["y"])[0]).detach()
+
+
+def eighths(rng, shape):
+    """Values that every type holds, and whose sums are exact in float32."""
+    return rng.integers(-8, 9, shape) / 8
+
+
+def check(problem, limits=(ROOMY,), seed=0):
+    rng = np.random.default_rng(seed)
+    operands = [eighths(rng, spec.shape) for spec in problem.operands.values()]
+    alpha, beta = (-0.5, [0.0, 2.0][seed % 3 > 0]) if problem.scaled else (1.0, 0.0)
+    old = eighths(rng, problem.result_shape) if beta else None
+    expected = alpha * convolve(problem, *operands[:2]).numpy() + (beta * old if beta else 0)
+    if problem.bias:
+        expected += operands[2].reshape(-1, *[1] * problem.rank)
+    if problem.activation:
+        expected = np.maximum(expected, 0)
+    rounded = torch.from_numpy(expected).to(getattr(torch, problem.dtype)).double().numpy()
+    for limit in limits:
+        assert offered(problem, limit)
+        for candidate in offered(problem, limit):
+            assert candidate.workspace_bytes <= limit
+            found = compute(candidate, problem, operands, old, alpha, beta)
+            np.testing.assert_array_equal(found, rounded, f"{candidate.algorithm} on {problem}")
+
+
+def random_problem(seed):
+    pick = random.Random(seed).choice
+    while True:
+        rank, direction, groups = pick([1, 2, 3, 3]), pick(DIRECTIONS), pick([1, 1, 1, 2, 3])
+        inputs, outputs = pick([1, 2, 3, 9, 20]), pick([1, 2, 5, 8, 17, 35])
+        if pick([True, False, False, False]):
+            groups, inputs, outputs = pick([2, 7, 16, 37]), 1, 1
+        plain = [pick([True, False, False]) for _ in range(rank)]
+
+        def each(values, default, plain=plain):
+            return [default if flat else pick(values) for flat in plain]
+
+        fused = direction != "backward_filter"
+        try:
+            return ConvProblem(
+                input_shape=(pick([1, 2, 3]), groups * inputs, *each([1, 4, 7, 10, 19], 5)),
+                weight_shape=(groups * outputs, inputs, *each([1, 2, 3, 3, 4], 1)),
+                stride=each([1, 1, 1, 2, 2, 3, 5], 1),
+                padding=each([0, 1, 1, (0, 2), (3, 1), (5, 4)], 0),
+                dilation=each([1, 1, 1, 2, 3], 1),
+                groups=groups,
+                mode=pick(MODES),
+                dtype=pick([*FLOATS, "float32"]),
+                layout=pick(LAYOUTS),
+                direction=direction,
+                bias=fused and pick([False, True]),
+                activation=pick([None, "relu"]) if fused else None,
+                scaled=pick([False, True]),
+            )
+        except ArgumentError:  # the kernel outgrew the input
+            continue
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_problems(seed):
+    check(random_problem(seed), (ROOMY, 0), seed)
+
+
+LARGER = {
+    "dense": ((2, 40, 5, 18, 21), (70, 40, 3, 3, 3), {"padding": 1}),
+    "strided": ((1, 33, 7, 30, 31), (50, 33, 3, 3, 3), {"padding": 1, "stride": 2}),
+    "stem": ((1, 3, 6, 60, 70), (20, 3, 3, 7, 7), {"padding": (1, 3, 3), "stride": (1, 2, 2)}),
+    "head": ((1, 70, 4, 30, 90), (3, 70, 3, 3, 3), {"padding": (0, 1, 1)}),
+    "depthwise": ((2, 44, 6, 33, 40), (44, 1, 3, 3, 3), {"padding": 1, "groups": 44}),
+    "pointwise": ((1, 300, 4, 15, 17), (150, 300, 1, 1, 1), {}),
+    "grouped_pointwise": ((5, 60, 30, 31), (90, 20, 1, 1), {"groups": 3}),
+    "long_kernel": ((1, 2, 3000), (3, 2, 700), {"padding": 50}),
+    "far_apart": ((1, 2, 600, 700), (2, 2, 2, 2), {"dilation": 550, "stride": (3, 100)}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("name", LARGER)
+def test_problems_of_many_blocks(name, direction, layout, monkeypatch):
+    monkeypatch.setenv("PYCUDNN_NUM_THREADS", "3")
+    x, w, options = LARGER[name]
+    problem = ConvProblem(
+        input_shape=x,
+        weight_shape=w,
+        direction=direction,
+        layout=layout,
+        bias=direction != "backward_filter",
+        scaled="pointwise" not in name,
+        **options,
+    )
+    check(problem, (ROOMY, 400_000), seed=1)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_a_bad_value_spreads_as_in_a_direct_sum(direction, stride, groups, dtype, bad):
+    problem = ConvProblem(
+        input_shape=(1, 4, 5, 6, 8),
+        weight_shape=(4, 4 // groups, 3, 3, 3),
+        stride=stride,
+        padding=1,
+        groups=groups,
+        dtype=dtype,
+        direction=direction,
+        activation=None if direction == "backward_filter" else "relu",
+    )
+    first, second = (np.ones(spec.shape) for spec in problem.operands.values())
+    first[0, 1, 0, 1, -1] = 0
+    without = convolve(problem, first, second).numpy()
+    reached = convolve(problem, np.ones_like(first), second).numpy() != without
+    first[0, 1, 0, 1, -1] = bad
+    for candidate in offered(problem):
+        found = compute(candidate, problem, (first, second))
+        np.testing.assert_array_equal(found, np.where(reached, bad, without), candidate.algorithm)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])  # coarser than the oracle
+def test_long_sums_are_accurate_and_repeat_on_any_number_of_threads(dtype, monkeypatch):
+    problem = ConvProblem(
+        input_shape=(2, 2, 20, 64, 64),
+        weight_shape=(8, 2, 3, 3, 3),
+        dtype=dtype,
+        direction="backward_filter",
+    )
+    generator = torch.Generator().manual_seed(0)
+    operands = [
+        torch.rand(spec.shape, generator=generator).to(getattr(torch, dtype)).double().numpy()
+        for spec in problem.operands.values()
+    ]
+    expected = convolve(problem, *operands).numpy()
+    monkeypatch.setenv("PYCUDNN_NUM_THREADS", "4")
+    for candidate in offered(problem):
+        monkeypatch.setenv("PYCUDNN_NUM_THREADS", "4")
+        found = compute(candidate, problem, operands)
+        tolerance = ROUNDOFF[dtype] + 100 * ROUNDOFF[accumulator(dtype)]
+        np.testing.assert_allclose(found, expected, tolerance, err_msg=candidate.algorithm)
+        monkeypatch.setenv("PYCUDNN_NUM_THREADS", "1")
+        np.testing.assert_array_equal(compute(candidate, problem, operands), found)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(2, 5, 7), (3, 2500, 1, 2), (4, 3, 1), (2, 6, 9, 80, 90)])
+def test_bias_gradient(shape, dtype, layout):
+    problem = BiasProblem(input_shape=shape, dtype=dtype, layout=layout, scaled=True)
+    rng = np.random.default_rng(0)
+    gradient, old = eighths(rng, shape), eighths(rng, shape[1])
+    sums = torch.from_numpy(gradient).transpose(0, 1).flatten(1).sum(1).numpy()
+    (candidate,) = offered(problem, 0)
+    assert candidate.workspace_bytes == 0
+    np.testing.assert_allclose(compute(candidate, problem, [gradient]), sums, ROUNDOFF[dtype])
+    found = compute(candidate, problem, [gradient], old, 0.5, 2.0)
+    np.testing.assert_allclose(found, 0.5 * sums + 2 * old, ROUNDOFF[dtype])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_name_settles_the_workspace_under_any_threads_and_limits(seed, monkeypatch):
+    problem = random_problem(seed)
+    listed = offered(problem) + offered(problem, 200_000)
+    monkeypatch.setenv("PYCUDNN_NUM_THREADS", "7")
+    for candidate in listed:
+        again = cpu.resolve(problem, CPU, Limits(workspace=0), candidate.algorithm)
+        assert again.workspace_bytes == candidate.workspace_bytes
+
+
+@pytest.mark.parametrize("name", ["cpu:gemm-2x0k", "cpu:fft-2x64k", "cpu:im2col-0x64k", "cpu:sum"])
+def test_a_name_that_cannot_run_is_refused(name):
+    problem = ConvProblem(input_shape=(1, 2, 9), weight_shape=(2, 2, 3))
+    with pytest.raises(NoAlgorithmError, match=name):
+        cpu.resolve(problem, CPU, Limits(workspace=ROOMY), name)
+
+
+def test_nothing_sums_in_half_precision():
+    problem = ConvProblem(input_shape=(1, 2, 9), weight_shape=(2, 2, 3), dtype="float16")
+    assert {candidate.math for candidate in offered(problem)} == {"float32"}
+    assert not list(cpu.candidates(problem, CPU, Limits(workspace=ROOMY, half_math=True)))
