@@ -41,8 +41,8 @@ class Executor:
         self._lock = threading.Lock()
         self._packs: dict[tuple[Sequence[int], int], int] = {}
         weakref.finalize(self, _destroy_all, self._packs).atexit = False
-        self._created = (ctypes.c_void_p * 1)()
-        self._pointers = (ctypes.c_void_p * tensors)()
+        self._created: Any = (ctypes.c_void_p * 1)()
+        self._pointers: Any = (ctypes.c_void_p * tensors)()
         self._workspace = (ctypes.c_void_p * 1)()
         uids = (ctypes.c_int64 * tensors)(*range(1, tensors + 1))
         address = bindings.CUDNN_TYPE_VOID_PTR

@@ -1,0 +1,94 @@
+"""Each known fault covers its own cases and releases, and nothing next to them."""
+
+import pytest
+
+from pycudnn.backends import graph
+from pycudnn.backends.faults import Case, known_fault
+from pycudnn.problems import ConvProblem, Limits
+from pycudnn.runtime import profile
+
+
+def fault(version, rank=3, direction="forward", padding=1, architecture=90, math="float32", **case):
+    problem = ConvProblem(
+        input_shape=(1, 8, *[9] * rank),
+        weight_shape=(8, 8, *[3] * rank),
+        padding=padding,
+        direction=direction,
+    )
+    return known_fault(
+        Case(problem=problem, version=version, architecture=architecture, math=math, **case)
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "faulty", "sound", "near_misses"),
+    [
+        (
+            {"engine": 23},
+            [(9, 10, 2), (9, 14, 9)],
+            [(9, 15, 0)],
+            [{"rank": 2}, {"engine": 24}, {"direction": "backward_filter"}],
+        ),
+        (
+            {"engine": 23, "direction": "backward_data"},
+            [(9, 10, 2), (9, 29, 0)],
+            [],
+            [{"rank": 2}, {"engine": None}],
+        ),
+        (
+            {"engine": 5, "architecture": 86},
+            [(9, 23, 1)],
+            [(9, 23, 0), (9, 24, 0)],
+            [{"architecture": 80}, {"direction": "backward_data"}],
+        ),
+        (
+            {"engine": 58, "architecture": 120},
+            [(9, 23, 0), (9, 29, 0)],
+            [(9, 22, 5)],
+            [{"architecture": 100}, {"engine": 63}, {"direction": "backward_data"}],
+        ),
+        (
+            {"engine": 63, "architecture": 120, "direction": "backward_data"},
+            [(9, 23, 0)],
+            [(9, 22, 5)],
+            [{"architecture": 90}],
+        ),
+        (
+            {"engine": 63, "architecture": 120, "direction": "backward_filter"},
+            [(9, 23, 0)],
+            [(9, 22, 5)],
+            [{"engine": 58}],
+        ),
+        (
+            {"math": "tf32"},
+            [(9, 10, 2), (9, 15, 1)],
+            [(9, 16, 0)],
+            [{"rank": 2}, {"math": "float32"}],
+        ),
+        (
+            {"rank": 1, "direction": "backward_filter", "padding": [(0, 2)]},
+            [(9, 24, 0), (9, 24, 1)],
+            [(9, 23, 2), (9, 25, 0)],
+            [{"padding": 2}, {"rank": 2}, {"direction": "forward"}],
+        ),
+    ],
+)
+def test_fault_covers_its_cases_only(case, faulty, sound, near_misses):
+    for version in faulty:
+        assert "known fault of cuDNN {}.{}.{}: ".format(*version) in fault(version, **case)
+        assert [fault(version, **case | change) for change in near_misses] == [None] * len(
+            near_misses
+        )
+    assert not any(fault(version, **case) for version in sound)
+
+
+def test_a_faulty_engine_is_marked_when_pinned():
+    problem = ConvProblem(
+        input_shape=(2, 32, 16, 32, 32),
+        weight_shape=(64, 32, 3, 3, 3),
+        padding=1,
+        dtype="float16",
+        direction="backward_data",
+    )
+    pinned = graph.resolve(problem, profile.builtin("h100"), Limits(workspace=0), "graph:eng23")
+    assert "backward-data engine 23" in pinned.excluded
