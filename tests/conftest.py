@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.simulator import activation
 
@@ -24,6 +24,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=25,
+    report_multiple_bugs=False,
     suppress_health_check=[
         HealthCheck.too_slow,
         HealthCheck.function_scoped_fixture,
@@ -31,6 +32,8 @@ settings.register_profile(
     ],
 )
 settings.load_profile("seeded")
+# For a GPU whose time is short: the first failing example is reported as it is.
+settings.register_profile("unshrunk", settings.default, phases=[Phase.explicit, Phase.generate])
 
 # Asked in a child, so that this process loads no driver before it has chosen one.
 _PROBE = """
@@ -49,6 +52,7 @@ def _choose_gpu():
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU; the fixtures imply it")
     folder = Path(tempfile.mkdtemp(prefix="pycudnn-tests-"))
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     os.environ["PYCUDNN_CACHE_DIR"] = str(folder / "cache")
@@ -57,6 +61,13 @@ def pytest_configure(config):
     os.environ[activation.GPU] = os.environ.get(activation.GPU) or _choose_gpu()
     if os.environ[activation.GPU] == "simulated":
         activation.activate()
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    on_gpu = "gpu" in item.fixturenames or parameters.get("device") == "cuda"
+    if on_gpu and "simulator" not in item.fixturenames:
+        item.add_marker("gpu")
 
 
 def pytest_report_header():

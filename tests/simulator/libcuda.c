@@ -22,3 +22,21 @@ int cuGetProcAddress_v2(const char *name, void **address, int version, unsigned 
     *address = found ? found : (void *)unsupported;
     return 0;
 }
+
+/* cuDNN looks these up itself, for engines that it compiles, and prints a line for each one that
+   is missing. They fail, so that it plans as it does with no driver. */
+#define REFUSE(name) int name(void) { return NOT_SUPPORTED; }
+REFUSE(cuCtxGetCurrent) REFUSE(cuCtxGetLimit) REFUSE(cuCtxPopCurrent) REFUSE(cuCtxPushCurrent)
+REFUSE(cuDeviceGet) REFUSE(cuDeviceGetCount) REFUSE(cuDriverGetVersion) REFUSE(cuStreamGetCtx)
+REFUSE(cuKernelGetAttribute) REFUSE(cuKernelGetFunction) REFUSE(cuKernelSetAttribute)
+REFUSE(cuLaunchCooperativeKernel) REFUSE(cuLaunchKernel) REFUSE(cuLaunchKernelEx)
+REFUSE(cuLibraryGetKernel) REFUSE(cuLibraryLoadData) REFUSE(cuLibraryLoadFromFile)
+REFUSE(cuLibraryUnload) REFUSE(cuOccupancyMaxPotentialClusterSize)
+REFUSE(cuLinkAddData) REFUSE(cuLinkComplete) REFUSE(cuLinkCreate) REFUSE(cuLinkDestroy)
+
+int cuGetErrorName(int status, const char **text) {
+    *text = "CUDA_ERROR_NOT_SUPPORTED";
+    return 0;
+}
+
+int cuGetErrorString(int status, const char **text) { return cuGetErrorName(status, text); }

@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from tests.support.driver import ok
+
 KERNELS = """
 struct Args { const float *in; float *out; int count; };
 struct alignas(16) Four { float v[4]; };
@@ -25,12 +27,6 @@ extern "C" __global__ void copy(Args a) {
     if (threadIdx.x < a.count) ((Four *)a.out)[threadIdx.x] = ((const Four *)a.in)[threadIdx.x];
 }
 """
-
-
-def ok(result):
-    status, *values = result
-    assert status == 0
-    return values[0] if values else None
 
 
 @pytest.fixture
