@@ -23,16 +23,19 @@ int cuGetProcAddress_v2(const char *name, void **address, int version, unsigned 
     return 0;
 }
 
-/* cuDNN looks these up itself, for engines that it compiles, and prints a line for each one that
-   is missing. They fail, so that it plans as it does with no driver. */
+/* cuDNN looks the rest up itself, for the engines that it compiles, and prints a line for each one
+   that is missing. Their kernels seem to load, so that their plans build; none is ever launched. */
 #define REFUSE(name) int name(void) { return NOT_SUPPORTED; }
+#define ACCEPT(name) int name(void) { return 0; }
+#define GIVE(name, type, value) int name(type *result) { *result = value; return 0; }
 REFUSE(cuCtxGetCurrent) REFUSE(cuCtxGetLimit) REFUSE(cuCtxPopCurrent) REFUSE(cuCtxPushCurrent)
-REFUSE(cuDeviceGet) REFUSE(cuDeviceGetCount) REFUSE(cuDriverGetVersion) REFUSE(cuStreamGetCtx)
-REFUSE(cuKernelGetAttribute) REFUSE(cuKernelGetFunction) REFUSE(cuKernelSetAttribute)
+REFUSE(cuDeviceGetCount) REFUSE(cuDriverGetVersion) REFUSE(cuStreamGetCtx)
 REFUSE(cuLaunchCooperativeKernel) REFUSE(cuLaunchKernel) REFUSE(cuLaunchKernelEx)
-REFUSE(cuLibraryGetKernel) REFUSE(cuLibraryLoadData) REFUSE(cuLibraryLoadFromFile)
-REFUSE(cuLibraryUnload) REFUSE(cuOccupancyMaxPotentialClusterSize)
 REFUSE(cuLinkAddData) REFUSE(cuLinkComplete) REFUSE(cuLinkCreate) REFUSE(cuLinkDestroy)
+REFUSE(cuLibraryLoadFromFile) REFUSE(cuOccupancyMaxPotentialClusterSize)
+GIVE(cuLibraryLoadData, long, 1) GIVE(cuLibraryGetKernel, long, 1) GIVE(cuKernelGetFunction, long, 1)
+GIVE(cuDeviceGet, int, 0) GIVE(cuKernelGetAttribute, int, 0)
+ACCEPT(cuKernelSetAttribute) ACCEPT(cuLibraryUnload)
 
 int cuGetErrorName(int status, const char **text) {
     *text = "CUDA_ERROR_NOT_SUPPORTED";
