@@ -49,7 +49,7 @@ def _query(name, descriptor, *layout):
     """Read a descriptor back from cuDNN; `layout` has 1 for each scalar and 0 for each array."""
     live(descriptor)
     slots = [(c_int * MAX_RANK)() for _ in layout]
-    real(name, descriptor, MAX_RANK, *slots)
+    real(name, descriptor, MAX_RANK - 2, *slots)  # the most that a pooling descriptor gives
     rank = slots[layout.index(0) - 1][0]
     return [s[0] if scalar else tuple(s[:rank]) for s, scalar in zip(slots, layout, strict=True)]
 

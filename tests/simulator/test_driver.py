@@ -30,16 +30,6 @@ extern "C" __global__ void copy(Args a) {
 
 
 @pytest.fixture
-def cuda(simulator):
-    from cuda.bindings import driver
-
-    ok(driver.cuInit(0))
-    ok(driver.cuCtxPushCurrent(ok(driver.cuDevicePrimaryCtxRetain(0))))
-    yield driver
-    ok(driver.cuCtxPopCurrent())
-
-
-@pytest.fixture
 def memory(cuda):
     """Two allocations of 1,000 floats; the first holds 0, 1, 2 and so on."""
     pointers = [int(ok(cuda.cuMemAlloc(4000))) for _ in range(2)]
