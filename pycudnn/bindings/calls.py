@@ -19,6 +19,13 @@ _RANGES: dict[Any, tuple[int, int]] = {
 _INT_POINTER = ctypes.POINTER(ctypes.c_int)
 # The parameters that give the length of a call's `int` arrays.
 _LENGTHS = ("nbDimsRequested", "arrayLengthRequested", "nbDims", "arrayLength")
+# cuDNN answers most NULL arguments with a status, but these calls crash on them.
+_NEVER_NULL = (
+    "cudnnBackendCreateDescriptor",
+    "cudnnGetConvolution2dForwardOutputDim",
+    "cudnnGetFilterSizeInBytes",
+    "cudnnGetPooling2dForwardOutputDim",
+)
 
 
 def integer(value: Any, kind: Any, name: str) -> int:
@@ -56,6 +63,11 @@ def _vet(name: str, arguments: dict[str, Any]) -> None:
     handle = arguments.get("handle", True)
     if name != "cudnnCreate" and not handle:
         raise ArgumentError(f"{name}: handle is NULL; create one with pycudnn.descriptors.Handle")
+    if name in _NEVER_NULL:
+        for key, kind in SIGNATURES[name][1].items():
+            value = arguments[key]
+            if value is None or (kind is ctypes.c_void_p and not value):
+                raise ArgumentError(f"{name}: {key} is NULL")
     length = next((arguments[key] for key in _LENGTHS if key in arguments), None)
     if isinstance(length, int):
         for key, value in arguments.items():

@@ -86,6 +86,20 @@ def test_null_handle_is_refused_everywhere(null):
             getattr(bindings, name)(null, *[None] * (len(SIGNATURES[name][1]) - 1))
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("cudnnBackendCreateDescriptor", (0, None)),
+        ("cudnnGetFilterSizeInBytes", (0, ctypes.c_size_t())),
+        ("cudnnGetPooling2dForwardOutputDim", [None] * 6),
+        ("cudnnGetConvolution2dForwardOutputDim", [None] * 7),
+    ],
+)
+def test_null_is_refused_where_cudnn_would_crash(name, arguments):
+    with pytest.raises(ArgumentError, match="is NULL"):
+        getattr(bindings, name)(*arguments)
+
+
 def test_unknown_name_is_an_attribute_error():
     assert not hasattr(bindings, "cudnnNoSuchCall")
 

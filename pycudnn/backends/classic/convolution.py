@@ -117,7 +117,10 @@ class _Algorithms:
             return None
         record = self.guessed.get((algo, suffix))
         repeats = record is None or record.determinism == bindings.CUDNN_DETERMINISTIC
+        atomic = algo in calls.direction.atomic
         math = "tf32" if suffix == _TF32 else self._compute
+        if atomic and problem.dtype in HALVES:
+            math = problem.dtype
         half = HALF_SUFFIX if self._compute == "float16" else ""
         case = Case(
             problem=evenly_padded(problem),
@@ -128,7 +131,7 @@ class _Algorithms:
         bare = Candidate(
             algorithm=f"classic:{calls.direction.algorithms[algo]}{suffix}{half}",
             workspace_bytes=workspace_bytes,
-            deterministic=repeats and algo not in calls.direction.nondeterministic,
+            deterministic=repeats and not atomic,
             tensor_cores=suffix != _PLAIN,
             math=math,
             build=lambda: calls.runner(algo, workspace_bytes),

@@ -15,7 +15,8 @@ class Direction:
     prefix: str  # of its algorithms' names
     result_type: Any
     roles: str
-    nondeterministic: tuple[int, ...]  # the algorithms that cuDNN documents as such
+    # The algorithms that add partial sums into the result, in its type and in no fixed order.
+    atomic: tuple[int, ...]
 
     @cached_property
     def algorithms(self) -> dict[int, str]:
