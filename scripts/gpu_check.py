@@ -121,7 +121,10 @@ def run_group(name: str, limit: float) -> Outcome:
         fault = next((child for child in case if child.tag in ("failure", "error")), None)
         if fault is not None:
             outcome.counts["failed"] += 1
-            message = " ".join(without_paths(fault.get("message", "")).split())
+            message = fault.get("message", "")
+            if message == "collection failure":
+                message = (fault.text or message).strip().rpartition("\n")[2]
+            message = " ".join(without_paths(message).split())
             outcome.failures.append((case.get("name", ""), message[:240]))
         elif case.get("name"):
             outcome.counts["passed" if case.find("skipped") is None else "skipped"] += 1
