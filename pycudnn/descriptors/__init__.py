@@ -5,5 +5,6 @@ of a `with` block, or when it is collected.
 """
 
 from pycudnn.descriptors.classic import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
+from pycudnn.descriptors.handle import Handle
 
-__all__ = ["ConvolutionDescriptor", "FilterDescriptor", "TensorDescriptor"]
+__all__ = ["ConvolutionDescriptor", "FilterDescriptor", "Handle", "TensorDescriptor"]
