@@ -25,11 +25,11 @@ def test_handle_holds_its_stream_until_closed(gpu):
 
 
 def test_a_dropped_handle_is_destroyed(gpu, simulator):
-    before = simulator.live_objects()["handle"]
+    before = simulator.live_objects().total()
     handle = Handle(gpu)
-    assert simulator.live_objects()["handle"] == before + 1
+    assert simulator.live_objects().total() == before + 1
     del handle
-    assert simulator.live_objects()["handle"] == before
+    assert simulator.live_objects().total() == before
 
 
 @pytest.mark.parametrize("device", ["cpu", "h100"])
