@@ -10,7 +10,7 @@ from typing import Any
 
 from pycudnn.arrays.dtypes import accumulator
 from pycudnn.backends.base import Candidate
-from pycudnn.backends.cpu import bias, im2col, pointwise
+from pycudnn.backends.cpu import bias, direct, im2col, pointwise
 from pycudnn.backends.cpu.method import Method, Resources, Schedule
 from pycudnn.errors import NoAlgorithmError
 from pycudnn.problems import BiasProblem, ConvProblem, Limits, Problem
@@ -18,6 +18,9 @@ from pycudnn.runtime.threads import thread_capacity
 
 # Each method, with the KiB per thread that it works best in.
 _METHODS: dict[str, tuple[Method, int]] = {
+    "direct": (partial(direct.schedule, direct.OUTPUTS), 512),
+    "direct_swapped": (partial(direct.schedule, direct.OTHER), 512),
+    "depthwise": (partial(direct.schedule, direct.GROUPS), 256),
     "gemm": (pointwise.schedule, 0),
     "im2col": (im2col.schedule, 4096),
 }

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,7 +64,7 @@ def _fit(
     """Halve whichever loop costs least, until blocks fit and all threads have work."""
     whole = _whole(geometry)
     phases = math.prod(axis.period for axis in geometry.axes)
-    rate = multiply_adds_per_cycle(geometry.dtype)
+    rate = 0.65 * multiply_adds_per_cycle(geometry.dtype)  # BLAS copies each block again
     independent = range(6) if for_filter else (0, 1, 6, 7, 8)
 
     def size(blocks: _Blocks) -> int:
@@ -73,7 +73,7 @@ def _fit(
     def cycles(blocks: _Blocks) -> float:
         run = blocks.inputs if geometry.channels_last else blocks.w
         rows = blocks.groups * math.prod(blocks[2:]) / run
-        each = _CYCLES_PER_BLOCK + size(blocks) + 30 * rows + math.prod(blocks) / rate
+        each = _CYCLES_PER_BLOCK + 1.5 * size(blocks) + 30 * rows + math.prod(blocks) / rate
         return each * math.prod(whole) / math.prod(blocks) * phases * geometry.batch
 
     def tasks(blocks: _Blocks) -> int:
@@ -104,6 +104,13 @@ def schedule(problem: ConvProblem, resources: Resources) -> Schedule:
     blocks, cycles, workers = _fit(geometry, scratch // unit, threads, for_filter)
     nbytes = workers * unit * sum(_parts(geometry, blocks, for_filter)) if resources.scratch else 0
     return Schedule(cycles, nbytes, partial(_build, problem, blocks, workers, not nbytes))
+
+
+def _cut(array: Array, slices: Iterable[slice]) -> Array:
+    """Slice the last axes."""
+    index: Any = (..., *slices)
+    part: Array = array[index]
+    return part
 
 
 def _slices(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
@@ -166,12 +173,12 @@ class _Scratch:
             extents.append(high - low)
             inside.append(slice(start, stop))
             within.append(slice(start - low, stop - low))
-        box = found = source[..., *inside]
+        box = found = _cut(source, inside)
         if found.shape[2:] != tuple(extents) or found.dtype != self._box.dtype:
             box = self._carve(self._box, (*leading, *extents), self._volume_order)
             self._box[: box.size] = 0
-            np.copyto(box[..., *within], found, casting="unsafe")
-        corner = box[..., *(slice(shift[0] - min(shift[0], shift[-1]), None) for shift in shifts)]
+            np.copyto(_cut(box, within), found, casting="unsafe")
+        corner = _cut(box, (slice(max(0, shift[0] - shift[-1]), None) for shift in shifts))
         strides = box.strides[2:]
         windows = as_strided(
             corner,
@@ -214,11 +221,11 @@ def _gather_factors(
     tile: Sequence[slice],
     phases: Sequence[Phase],
 ) -> Iterator[tuple[Array, Array]]:
-    weight = weight[..., *(slice(p.taps.start, p.taps.stop, p.taps.step) for p in phases)]
+    weight = _cut(weight, (slice(p.taps.start, p.taps.stop, p.taps.step) for p in phases))
     for inputs, *taps in _slices(weight.shape[2:], blocks[2:6]):
         shifts = [phase.shifts[part] for phase, part in zip(phases, taps, strict=True)]
         columns = scratch.columns(source[:, inputs], tile, shifts)
-        yield scratch.factor(weight[:, :, inputs, *taps]), columns
+        yield scratch.factor(_cut(weight, (inputs, *taps))), columns
 
 
 def _filter_factors(
@@ -227,7 +234,7 @@ def _filter_factors(
     for sample in range(len(source)):
         for tile in _slices(result.shape[3:], blocks[6:]):
             columns = scratch.columns(source[sample], tile, shifts)
-            yield scratch.factor(result[sample][..., *tile]), columns.mT
+            yield scratch.factor(_cut(result[sample], tile)), columns.mT
 
 
 def _build(problem: ConvProblem, blocks: _Blocks, workers: int, temporary: bool) -> Run:
@@ -264,7 +271,7 @@ def _build(problem: ConvProblem, blocks: _Blocks, workers: int, temporary: bool)
             operands = source[sample.start, groups], weight[groups, outputs]
             for residues in itertools.product(*(range(axis.period) for axis in axes)):
                 comb = (slice(r, None, axis.period) for axis, r in zip(axes, residues, strict=True))
-                target = channels[..., *comb][..., *tile]
+                target = _cut(_cut(channels, comb), tile)
                 if target.size:
                     lengths = zip(tile, target.shape[2:], strict=True)
                     kept = [slice(part.start, part.start + n) for part, n in lengths]
@@ -277,7 +284,7 @@ def _build(problem: ConvProblem, blocks: _Blocks, workers: int, temporary: bool)
             shifts = [axis.phases[0].shifts[part] for axis, part in zip(axes, taps, strict=True)]
             operands = source[:, groups, inputs], result[:, groups, outputs]
             factors = _filter_factors(scratches[worker], blocks, *operands, shifts)
-            write(scratches[worker], weight[groups, outputs, inputs, *taps], factors, None)
+            write(scratches[worker], _cut(weight, (groups, outputs, inputs, *taps)), factors, None)
 
         run_numpy_tasks(correlate if for_filter else gather, tasks, workers, small)
 

@@ -10,6 +10,8 @@ from pycudnn.arrays.dtypes import FLOATS, ROUNDOFF, accumulator
 from pycudnn.arrays.layouts import LAYOUTS
 from pycudnn.arrays.view import host_array
 from pycudnn.backends import cpu
+from pycudnn.backends.cpu import catalogue, machine
+from pycudnn.backends.cpu.direct import planning, shapes
 from pycudnn.errors import ArgumentError, NoAlgorithmError
 from pycudnn.problems import BiasProblem, ConvProblem, Limits
 from pycudnn.problems.conv import DIRECTIONS, MODES
@@ -236,3 +238,22 @@ def test_nothing_sums_in_half_precision():
     problem = ConvProblem(input_shape=(1, 2, 9), weight_shape=(2, 2, 3), dtype="float16")
     assert {candidate.math for candidate in offered(problem)} == {"float32"}
     assert not list(cpu.candidates(problem, CPU, Limits(workspace=ROOMY, half_math=True)))
+
+
+@pytest.mark.parametrize("unit", [(16, 32, False), (64, 32, True)])
+def test_other_vector_units(unit, monkeypatch):
+    """LLVM lowers vectors of any width to those of this machine."""
+    for module in (machine, shapes, planning):
+        monkeypatch.setattr(module, "vector_unit", lambda: machine.VectorUnit(*unit))
+    monkeypatch.setattr(catalogue, "_schedule", catalogue._schedule.__wrapped__)
+    for seed in range(200, 215):
+        check(random_problem(seed), (ROOMY, 0), seed)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_scratch_is_bounded_whatever_the_volume(direction, monkeypatch):
+    monkeypatch.setenv("PYCUDNN_NUM_THREADS", "2")
+    problem = ConvProblem(
+        input_shape=(2, 32, 900, 900, 900), weight_shape=(32, 32, 3, 3, 3), direction=direction
+    )
+    assert max(candidate.workspace_bytes for candidate in offered(problem)) <= 8 << 20

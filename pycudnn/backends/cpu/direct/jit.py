@@ -1,0 +1,101 @@
+"""Numba's settings and cache for our loops, and what they need of raw memory."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
+
+from pycudnn.backends.cpu.direct.store import kernel_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def disabled() -> bool:
+    return bool(numba.config.DISABLE_JIT)
+
+
+def routine(function: Function) -> Function:
+    """Compile a function for other compiled functions to call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """A cache that is damaged, read-only or full only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling may raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, data)
+
+
+def entry(function: Function) -> Function:
+    """Compile a function for Python to call, and keep it in our cache folder."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    # Numba takes the folder from its process-wide settings, at this moment only.
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(kernel_folder())
+    try:
+        with suppress(RuntimeError):  # it found nowhere to write
+            cache = _Cache(function)
+            if cache.cache_path.startswith(numba.config.CACHE_DIR):
+                dispatcher._cache = cache
+    finally:
+        numba.config.CACHE_DIR = usual
+    return cast(Function, dispatcher)
+
+
+def _call(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the function at an address, with a tuple of int64 and float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        given = cgutils.unpack_tuple(builder, values[1])
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), given)
+
+    return types.void(types.int64, arguments), emit
+
+
+def _clear(typing: Any, address: Any, nbytes: Any) -> Any:
+    """Set bytes to zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cgutils.memset(builder, builder.inttoptr(values[0], cgutils.voidptr_t), values[1], 0)
+
+    return types.void(types.int64, types.int64), emit
+
+
+def _pairs(typing: Any, address: Any) -> Any:
+    """An address as a pointer to int32."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.int32)(types.int64), emit
+
+
+def _on_stack(typing: Any, nbytes: Any) -> Any:
+    """The address of memory that lasts until the calling function returns."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        memory = builder.alloca(ir.IntType(8), values[0])
+        memory.align = 64
+        return builder.ptrtoint(memory, ir.IntType(64))
+
+    return types.int64(types.int64), emit
+
+
+call, clear, pairs, on_stack = map(intrinsic, (_call, _clear, _pairs, _on_stack))

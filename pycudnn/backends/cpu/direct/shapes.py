@@ -1,0 +1,114 @@
+"""The shapes of register tiles and of boxes in scratch, and what they cost in cycles."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pycudnn.arrays.dtypes import ITEMSIZE, accumulator
+from pycudnn.arrays.layouts import Shape
+from pycudnn.backends.cpu.geometry import Axis, ceil_div, round_up
+from pycudnn.backends.cpu.machine import lanes, vector_unit
+
+LINE = 64  # bytes
+_MOST_ROWS = 8  # each takes an address register
+
+
+class Tile(NamedTuple):
+    """The sums that a contraction kernel keeps in registers."""
+
+    dtype: str
+    lanes: int
+    rows: int
+    vectors: int
+    lanewise: bool
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+    def narrowed(self, columns: int) -> "Tile":
+        """The tile for what is left of `columns` after whole tiles."""
+        vectors = ceil_div(columns % self.width or self.width, self.lanes)
+        return _tile(self.dtype, vectors, self.lanewise)
+
+    def cycles(self, rows: int, terms: float, calls: int = 1) -> float:
+        """Two multiply-adds or loads start in a cycle, and each sum waits four for the last."""
+        total = 0.0
+        for height, count in ((self.rows, rows // self.rows), (rows % self.rows, 1)):
+            cells = height * self.vectors
+            loads: float = (cells if self.lanewise else height) + self.vectors + 1
+            if self.vectors == 1:  # a load for every multiply-add never keeps that pace
+                loads *= 1.4
+            if cells:
+                total += count * (terms * max(cells / 2, loads / 2, 4) + calls * (10 + 2 * cells))
+        return total + 30 * calls
+
+
+def _tile(dtype: str, vectors: int, lanewise: bool) -> Tile:
+    rows = min(_MOST_ROWS, vector_unit().registers * 3 // 4 // vectors)
+    return Tile(accumulator(dtype), lanes(dtype), rows, vectors, lanewise)
+
+
+def tile_for_columns(dtype: str, columns: int, lanewise: bool) -> Tile:
+    """The tile for a given width, where rows are plenty."""
+    needed, usual = ceil_div(columns, lanes(dtype)), vector_unit().registers // 8
+    if needed % usual and needed % 3 == 0:
+        return _tile(dtype, 3, lanewise)
+    return _tile(dtype, min(needed, usual), lanewise)
+
+
+def tile_for_rows(dtype: str, rows: int, columns: int) -> Tile:
+    """The tile for a given height, which may be low."""
+    options = (_tile(dtype, vectors, False) for vectors in (2, 3, 4, 1))
+    return min(options, key=lambda tile: tile.cycles(rows, 100) * ceil_div(columns, tile.width))
+
+
+def skip_of(axis: Axis) -> int:
+    """Only every so-manyth position of the source is ever read."""
+    return axis.step if axis.taps == 1 else math.gcd(axis.step, axis.spacing)
+
+
+def spread(nbytes: int) -> int:
+    """A stride of an odd number of cache lines, whose multiples use every set of the cache."""
+    return nbytes if nbytes <= 2 * LINE else (ceil_div(nbytes, LINE) | 1) * LINE
+
+
+class Box(NamedTuple):
+    """The window of the source that a tile reads, as it lies in scratch."""
+
+    shape: Shape  # channels and the three axes
+    strides: Shape
+    nbytes: int
+
+
+def box_of(
+    axes: Sequence[Axis], tile: Shape, channels: int, interleaved: bool, dtype: str, slack: int
+) -> Box:
+    """`slack` bytes past its end may be read by idle lanes."""
+    d, h, w = (
+        ((size - 1) * axis.step + axis.shifts[1] - axis.shifts[0]) // skip_of(axis) + 1
+        for axis, size in zip(axes, tile, strict=True)
+    )
+    unit = ITEMSIZE[accumulator(dtype)]
+    pixel = spread(channels * unit) if interleaved else unit
+    channel = unit if interleaved else spread(d * h * w * unit)
+    nbytes = d * h * w * pixel if interleaved else channels * channel
+    strides = channel, h * w * pixel, w * pixel, pixel
+    return Box((channels, d, h, w), strides, round_up(nbytes + slack, LINE))
+
+
+def copy_cycles(shape: Shape, whole: Shape, last: bool, turned: bool, gaps: bool = False) -> float:
+    """Between scratch and a box of an operand, which is channels-`last` or not.
+
+    `turned` says that scratch has the other layout, and `gaps` that positions are skipped.
+    """
+    order = (0, 3, 2, 1) if last else (3, 2, 1)
+    size, run = math.prod(shape), 1
+    for axis in order:
+        run *= shape[axis]
+        if shape[axis] < whole[axis]:
+            break
+    one_by_one = (gaps and not last) or (turned and shape[0] < 4)
+    each = 1.5 if one_by_one else 0.5 if turned else 0.2
+    row = shape[0] if last else shape[3]
+    return size * (each + 0.3 + 5 / max(row, 4) + 80 / run) + 100

@@ -1,0 +1,23 @@
+"""Where compiled code is kept between processes."""
+
+import hashlib
+import os
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+from platformdirs import user_cache_dir
+
+
+@cache
+def _edition() -> str:
+    """Changes with anything that changes the code: our source, the compiler or the processor."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    tools = llvmlite.__version__, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return hashlib.sha256(repr((sources, tools)).encode()).hexdigest()[:16]
+
+
+def kernel_folder() -> Path:
+    root = os.environ.get("PYCUDNN_CACHE_DIR") or user_cache_dir("pycudnn")
+    return Path(root).expanduser() / "cpu-kernels" / _edition()

@@ -1,0 +1,58 @@
+"""The backend with no Numba, and with a cache that cannot be relied on."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# Prints each method that summed a window of ones rightly, then how often the cache served.
+SCRIPT = """
+import sys
+import numpy as np
+from pycudnn.backends import cpu
+from pycudnn.problems import ConvProblem, Limits
+from pycudnn.runtime.cpu import CPU
+
+problem = ConvProblem(input_shape=(1, 4, 8, 8), weight_shape=(4, 4, 3, 3))
+found = list(cpu.candidates(problem, CPU, Limits(workspace=1 << 30)))
+assert not sys.modules.get("numba")
+for candidate in found:
+    arrays = [np.ones(spec.size, "float32") for spec in problem.tensors.values()]
+    scratch = CPU.allocate(candidate.workspace_bytes)
+    candidate.build()([array.ctypes.data for array in arrays], scratch.ptr, 0, 1.0, 0.0)
+    assert (arrays[2] == 36).all()
+    print(candidate.algorithm.partition("-")[0])
+if loops := sys.modules.get("pycudnn.backends.cpu.direct.gather_loops"):
+    print(f"hits={sum(loops.run.stats.cache_hits.values())}")
+"""
+
+
+def output(cache, prelude=""):
+    done = subprocess.run(
+        [sys.executable, "-c", prelude + SCRIPT],
+        env=os.environ | {"PYCUDNN_CACHE_DIR": str(cache)},
+        cwd=Path(__file__).parents[3],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return set(done.stdout.split())
+
+
+def test_numpy_is_enough(tmp_path):
+    assert output(tmp_path, "import sys; sys.modules['numba'] = None") == {"cpu:im2col"}
+
+
+def test_kernels_are_cached_and_damage_is_repaired(tmp_path):
+    assert output(tmp_path) >= {"cpu:direct", "hits=0"}
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {".o", ".nbi", ".nbc"}
+    for path in files:
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert output(tmp_path) >= {"cpu:direct", "hits=0"}
+    assert output(tmp_path) >= {"cpu:direct", "hits=1"}
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    assert output(tmp_path / "file" / "cache") >= {"cpu:direct", "hits=0"}
