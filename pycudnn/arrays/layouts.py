@@ -1,5 +1,6 @@
 """Memory layouts. Shapes are always N, C, spatial; a layout orders those axes in memory."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def layout_of(shape: Shape, strides: Shape) -> str | None:
     steps = [
         abs(strides[axis]) for axis in axis_order(len(shape), CHANNELS_LAST)[1:] if shape[axis] > 1
     ]
-    ordered = steps[-1] > 0 and all(a >= b for a, b in zip(steps, steps[1:], strict=False))
+    ordered = steps[-1] > 0 and all(a >= b for a, b in itertools.pairwise(steps))
     return CHANNELS_LAST if ordered else CHANNELS_FIRST
 
 

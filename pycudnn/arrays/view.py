@@ -71,6 +71,11 @@ class View:
             strides = tuple(step * stride for step, stride in zip(steps, strides, strict=True))
         return replace(self, ptr=self.ptr + offset, shape=tuple(sizes), strides=strides)
 
+    def channels(self, start: int, count: int) -> Self:
+        """A run of the channels."""
+        shape = (self.shape[0], count, *self.shape[2:])
+        return replace(self, ptr=self.ptr + start * self.strides[1], shape=shape)
+
     def batched(self) -> Self:
         """The same with a leading axis of length one."""
         return replace(self, shape=(1, *self.shape), strides=(0, *self.strides))

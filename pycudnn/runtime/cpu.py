@@ -8,7 +8,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -79,7 +78,17 @@ class Cpu(Device):
             shared.buffer = _Workspace.buffer
 
     def copier(self, source: View, target: View, epilogue: Epilogue = COPY_ONLY) -> Copy:
-        return host_copy.copier(source, target, epilogue)
+        if source.shape == target.shape:
+            return host_copy.copier(source, target, epilogue)
+        shared = min(source.shape[1], target.shape[1])
+        copy = host_copy.copier(source.channels(0, shared), target.channels(0, shared), epilogue)
+        rest = target.channels(shared, target.shape[1] - shared)
+
+        def pad(source_ptr: int, target_ptr: int, stream: int, *steps: Any) -> None:
+            copy(source_ptr, target_ptr, stream, *steps)
+            rest.numpy(target_ptr)[...] = 0
+
+        return pad
 
     def fill(self, ptr: int, nbytes: int, byte: int, stream: int) -> None:
         ctypes.memset(ptr, byte, nbytes)
@@ -97,12 +106,12 @@ class Cpu(Device):
             row[:] = products.sum(), np.square(products, out=products).sum()
         return sums
 
-    def count_unwritten(self, view: View, stream: int) -> int:
+    def all_written(self, view: View, stream: int) -> bool:
         flat = view.numpy().ravel(order="K")
         chunks = (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
         with np.errstate(invalid="ignore"):
             good = (chunk >= 0 if view.dtype == "int64" else np.isfinite(chunk) for chunk in chunks)
-            return flat.size - sum(int(np.count_nonzero(mask)) for mask in good)
+            return all(mask.all() for mask in good)
 
     def time(self, work: Callable[[], None], repeats: int, stream: int) -> list[float]:
         seconds = []
@@ -111,9 +120,6 @@ class Cpu(Device):
             work()
             seconds.append(time.perf_counter() - start)
         return seconds
-
-    def scratch_stream(self) -> AbstractContextManager[int]:
-        return nullcontext(0)
 
 
 CPU = Cpu()

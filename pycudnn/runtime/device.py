@@ -72,9 +72,11 @@ class Target(ABC):
 
     @abstractmethod
     def copier(self, source: View, target: View, epilogue: Epilogue = COPY_ONLY) -> Copy:
-        """Prepare a copy between views of one shape, of any strides and float types.
+        """Prepare a copy between views of any strides and float types.
 
-        They may be the very same memory. With beta 0 the target is not read.
+        Their shapes may differ on axis 1 alone: surplus channels of the source are left out, and
+        in a copy with no epilogue those of the target become zero. The two may be the very same
+        memory. With beta 0 the target is not read.
         """
 
     def current(self) -> AbstractContextManager[Any]:
@@ -111,16 +113,12 @@ class Device(Target):
         """For each pair of like-shaped views, the float64 sums of a*b and of (a*b)**2."""
 
     @abstractmethod
-    def count_unwritten(self, view: View, stream: int) -> int:
-        """How many elements of a packed view are not finite or, if integers, are negative."""
+    def all_written(self, view: View, stream: int) -> bool:
+        """Whether every element of a packed view is finite or, if an integer, not negative."""
 
     @abstractmethod
     def time(self, work: Callable[[], None], repeats: int, stream: int) -> list[float]:
         """The seconds that each of `repeats` calls keeps the device busy."""
-
-    @abstractmethod
-    def scratch_stream(self) -> AbstractContextManager[int]:
-        """A stream of its own for a search, idle again when the block ends."""
 
     @abstractmethod
     def release_memory(self) -> None:

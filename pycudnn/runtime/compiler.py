@@ -1,0 +1,79 @@
+"""Compiling CUDA sources with NVRTC, once for each user."""
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from pycudnn.bindings.library import INSTALL_HINT
+from pycudnn.errors import DeviceError
+from pycudnn.runtime.paths import cache_dir, replace_file
+
+_DIGEST_BYTES = 32
+
+
+@cache
+def _text(package: str, name: str) -> str:
+    return (resources.files(package) / "cuda" / name).read_text(encoding="utf-8")
+
+
+def source_of(package: str, name: str, macros: Mapping[str, object]) -> str:
+    """The file `cuda/<name>` of a package, after the macros and the prelude that all share."""
+    defines = "".join(
+        f"#define {macro} {int(value) if isinstance(value, bool) else value}\n"
+        for macro, value in macros.items()
+    )
+    return defines + _text("pycudnn.runtime", "prelude.cuh") + _text(package, name)
+
+
+@cache
+def nvrtc() -> Any:
+    """`cuda.bindings.nvrtc`, with its library loaded."""
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError):
+        raise DeviceError(f"NVRTC was not found; {INSTALL_HINT}") from None
+    return nvrtc
+
+
+def compile_cubin(source: str, architecture: int) -> bytes:
+    """Machine code for sm_<architecture>, from the cache folder if it is there."""
+    key = hashlib.sha256(f"{nvrtc().nvrtcVersion()[1:]} {architecture} {source}".encode())
+    path = cache_dir() / "kernels" / f"{key.hexdigest()[:40]}.cubin"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        cubin = stored[_DIGEST_BYTES:]
+        if stored[:_DIGEST_BYTES] == hashlib.sha256(cubin).digest():  # the driver trusts its input
+            return cubin
+    cubin = _compile(source, architecture)
+    with suppress(OSError):  # without the cache, the next process compiles again
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, hashlib.sha256(cubin).digest() + cubin)
+    return cubin
+
+
+def _compile(source: str, architecture: int) -> bytes:
+    api = nvrtc()
+
+    def checked(status: Any, *values: Any) -> Any:
+        if status:
+            raise DeviceError(f"NVRTC failed with {status.name}")
+        return values[0] if values else None
+
+    program = checked(*api.nvrtcCreateProgram(source.encode(), b"pycudnn.cu", 0, [], []))
+    try:
+        options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17"]
+        if api.nvrtcCompileProgram(program, len(options), options)[0]:
+            log = bytes(checked(*api.nvrtcGetProgramLogSize(program)))
+            checked(*api.nvrtcGetProgramLog(program, log))
+            text = log.decode(errors="replace").rstrip("\0\n")
+            raise DeviceError(f"NVRTC cannot compile a kernel for sm_{architecture}: {text}")
+        cubin = bytes(checked(*api.nvrtcGetCUBINSize(program)))
+        checked(*api.nvrtcGetCUBIN(program, cubin))
+        return cubin
+    finally:
+        api.nvrtcDestroyProgram(program)

@@ -1,0 +1,153 @@
+"""A GPU, in its primary context."""
+
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycudnn.arrays.view import View
+from pycudnn.runtime import driver, gpu_checks, gpu_copy
+from pycudnn.runtime.device import COPY_ONLY, Buffer, Copy, Device, Epilogue
+from pycudnn.runtime.handles import Handles
+from pycudnn.runtime.memory import Memory, Pool
+from pycudnn.runtime.streams import DEFAULT, Event, Holds, Queue
+
+# Streams come and go unannounced, so only this many keep a workspace.
+_MOST_QUEUES = 64
+_ALREADY_CURRENT = nullcontext()
+
+
+class _Pushed:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        driver.call("cuCtxPushCurrent", self._context)
+
+    def __exit__(self, *exception: object) -> None:
+        driver.call("cuCtxPopCurrent")
+
+
+class Gpu(Device):
+    """Methods that take a stream need the GPU to be `current()`."""
+
+    kind = "cuda"
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.name = f"cuda:{ordinal}"
+        self._device = driver.call("cuDeviceGet", ordinal)
+        self.model = driver.call("cuDeviceGetName", 256, self._device).split(b"\0")[0].decode()
+        major, minor = (
+            self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
+        )
+        self.architecture = 10 * major + minor
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self._total = int(driver.call("cuDeviceTotalMem", self._device))
+        context = driver.call("cuDevicePrimaryCtxRetain", self._device)
+        self._context = int(context)
+        self._pushed = _Pushed(context)
+        self._get_current = driver.api().cuCtxGetCurrent
+        self.handles = Handles([])
+        self.holds = Holds(self)
+        self._queues: dict[int, Queue] = {}
+        self._queues_lock = threading.RLock()
+        with self.current():
+            self.pool = Pool(self, ordinal)
+            self.default_queue = Queue(self, DEFAULT)
+
+    def _attribute(self, name: str) -> int:
+        attribute = driver.api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        return int(driver.call("cuDeviceGetAttribute", attribute, self._device))
+
+    def current(self) -> AbstractContextManager[Any]:
+        if driver.forked:
+            driver.refuse_fork()
+        status, context = self._get_current()
+        return _ALREADY_CURRENT if not status and int(context) == self._context else self._pushed
+
+    def handle(self, stream: int) -> int:
+        """This thread's `cudnnHandle_t`, set to `stream`."""
+        return self.handles.on(stream)
+
+    def queue(self, stream: int) -> Queue:
+        """The record of our work on a stream that is not being captured."""
+        if stream == DEFAULT:
+            return self.default_queue
+        # Unlike its address, a stream's ID is never reused.
+        key = int(driver.call("cuStreamGetId", stream))
+        with self._queues_lock:
+            queue = self._queues[key] = self._queues.pop(key, None) or Queue(self, stream)
+            if len(self._queues) > _MOST_QUEUES:
+                self._queues.pop(next(iter(self._queues))).workspace = None
+        return queue
+
+    def workspace(self, queue: Queue, nbytes: int) -> Memory:
+        """The grow-only scratch of a queue, whose lock the caller holds."""
+        if queue.workspace is None or queue.workspace.nbytes < nbytes:
+            queue.workspace = None  # drop the old before taking the new
+            queue.workspace = Memory(self.pool, nbytes, queue)
+        memory: Memory = queue.workspace
+        return memory
+
+    def release_memory(self) -> None:
+        with self.current():
+            self.holds.drop_finished(wait=True)
+            for queue in (self.default_queue, *self._queues.copy().values()):
+                with queue.lock:
+                    queue.workspace = None
+            self.pool.trim(DEFAULT)
+            self.pool.trim(self.pool.side_stream)
+
+    def total_memory(self) -> int:
+        return self._total
+
+    def free_memory(self) -> int:
+        with self.current(), driver.outside_capture():
+            return int(driver.call("cuMemGetInfo")[0]) + self.pool.idle_bytes()
+
+    def allocate(self, nbytes: int, stream: int) -> Buffer:
+        return self.pool.allocate(nbytes, stream)
+
+    def copier(self, source: View, target: View, epilogue: Epilogue = COPY_ONLY) -> Copy:
+        if not (source.regular and target.regular):
+            source, target = source.as_bytes(), target.as_bytes()
+        return gpu_copy.copier(self, source, target, epilogue)
+
+    def fill(self, ptr: int, nbytes: int, byte: int, stream: int) -> None:
+        if nbytes:
+            driver.call("cuMemsetD8Async", ptr, byte, nbytes, stream)
+
+    def upload(self, data: NDArray[Any], ptr: int, stream: int) -> None:
+        if data.nbytes:
+            driver.call("cuMemcpyHtoDAsync", ptr, data.ctypes.data, data.nbytes, stream)
+            driver.call("cuStreamSynchronize", stream)  # pinned memory is read later
+
+    def download(self, ptr: int, nbytes: int, stream: int) -> NDArray[np.uint8]:
+        data = np.empty(nbytes, np.uint8)
+        if nbytes:
+            driver.call("cuMemcpyDtoHAsync", data.ctypes.data, ptr, nbytes, stream)
+        driver.call("cuStreamSynchronize", stream)
+        return data
+
+    def dots(self, pairs: Sequence[tuple[View, View]], stream: int) -> NDArray[np.float64]:
+        return gpu_checks.dots(self, pairs, stream)
+
+    def all_written(self, view: View, stream: int) -> bool:
+        return gpu_checks.all_written(self, view, stream)
+
+    def time(self, work: Callable[[], None], repeats: int, stream: int) -> list[float]:
+        events = [Event(self, timed=True) for _ in range(repeats + 1)]
+        events[0].record(stream)
+        for event in events[1:]:
+            work()
+            event.record(stream)
+        driver.call("cuEventSynchronize", events[-1].handle)
+        return [
+            driver.call("cuEventElapsedTime", start.handle, stop.handle) / 1000
+            for start, stop in itertools.pairwise(events)
+        ]
