@@ -11,6 +11,7 @@ from typing import Any
 from pycudnn.arrays.dtypes import accumulator
 from pycudnn.backends.base import Candidate
 from pycudnn.backends.cpu import bias, direct, im2col, pointwise
+from pycudnn.backends.cpu.direct.planning import has_numba
 from pycudnn.backends.cpu.method import Method, Resources, Schedule
 from pycudnn.errors import NoAlgorithmError
 from pycudnn.problems import BiasProblem, ConvProblem, Limits, Problem
@@ -55,7 +56,9 @@ def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Ca
         raise NoAlgorithmError(f"the CPU has no algorithm {algorithm!r} for this problem")
     schedule = _schedule(problem, found[1], int(found[2]), int(found[3]))
     if schedule is None:
-        raise NoAlgorithmError(f"{algorithm} cannot run this problem")
+        lacking = found[1] not in ("gemm", "im2col") and not has_numba()
+        reason = "needs Numba; install the 'cpu' extra" if lacking else "cannot run this problem"
+        raise NoAlgorithmError(f"{algorithm} {reason}")
     return _candidate(problem, algorithm, schedule)
 
 

@@ -28,14 +28,14 @@ _CYCLES_PER_CALL = 50_000_000  # between two chances to notice Ctrl-C
 
 
 @cache
-def _has_numba() -> bool:
+def has_numba() -> bool:
     return importlib.util.find_spec("numba") is not None
 
 
 def geometry_for(problem: ConvProblem, vectors: str) -> Geometry | None:
     """The geometry to plan on, in which depthwise channels count as outputs of one group."""
     geometry = geometry_of(problem)
-    if not _has_numba() or (problem.dtype == "float16" and not vector_unit().converts_float16):
+    if not has_numba() or (problem.dtype == "float16" and not vector_unit().converts_float16):
         return None
     if max(geometry.taps, math.prod(axis.period for axis in geometry.axes)) > _MOST_TAPS:
         return None

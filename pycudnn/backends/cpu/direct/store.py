@@ -1,13 +1,13 @@
 """Where compiled code is kept between processes."""
 
 import hashlib
-import os
 from functools import cache
 from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-from platformdirs import user_cache_dir
+
+from pycudnn.runtime.paths import cache_dir
 
 
 @cache
@@ -19,5 +19,4 @@ def _edition() -> str:
 
 
 def kernel_folder() -> Path:
-    root = os.environ.get("PYCUDNN_CACHE_DIR") or user_cache_dir("pycudnn")
-    return Path(root).expanduser() / "cpu-kernels" / _edition()
+    return cache_dir() / "cpu-kernels" / _edition()
