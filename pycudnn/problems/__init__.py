@@ -3,5 +3,6 @@
 from pycudnn.problems.base import Limits, Problem
 from pycudnn.problems.bias import BiasProblem
 from pycudnn.problems.conv import ConvProblem
+from pycudnn.problems.pool import PoolProblem
 
-__all__ = ["BiasProblem", "ConvProblem", "Limits", "Problem"]
+__all__ = ["BiasProblem", "ConvProblem", "Limits", "PoolProblem", "Problem"]

@@ -1,0 +1,224 @@
+"""Max and average pooling, forward or backward."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from pycudnn.arrays.dtypes import float_name
+from pycudnn.arrays.layouts import CHANNELS_FIRST, LAYOUTS, Shape, TensorSpec, layout_of
+from pycudnn.arrays.reading import describe
+from pycudnn.errors import ArgumentError
+from pycudnn.problems import arguments
+from pycudnn.problems.arguments import LARGEST, Pairs, PerAxis
+from pycudnn.problems.base import Problem
+
+KINDS = ("max", "avg")
+DIRECTIONS = ("forward", "backward")
+
+PoolPadding = int | Sequence[int | Sequence[int]]
+
+
+class Axis(NamedTuple):
+    """The windows along one spatial axis. The default is an axis that is not there."""
+
+    size: int = 1
+    outputs: int = 1
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    def start(self, output: int) -> int:
+        """Where a window begins; the input begins at 0."""
+        return output * self.stride - self.before
+
+    def cells(self, output: int) -> range:
+        """The positions of a window's real cells."""
+        start = self.start(output)
+        stop = min(start + (self.kernel - 1) * self.dilation + 1, self.size)
+        return range(start % self.dilation if start < 0 else start, stop, self.dilation)
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches past the input."""
+        return self.start(self.outputs - 1) + (self.kernel - 1) * self.dilation + 1 - self.size
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class PoolProblem(Problem):
+    """What to compute: `alpha * pooling + beta * out`, with the options of PyTorch's functions.
+
+    `input_shape` and `output_shape` are those of the forward pass in both directions. With
+    `return_indices` the forward pass has the indices as a second result, and the backward pass
+    takes them as a last operand. Only a `scaled` problem admits alpha and beta.
+    """
+
+    input_shape: Shape
+    kind: str
+    kernel_size: Shape
+    stride: Shape
+    padding: Pairs
+    dilation: Shape
+    ceil_mode: bool
+    return_indices: bool
+    count_include_pad: bool
+    divisor_override: int | None
+    dtype: str
+    layout: str
+    direction: str
+    scaled: bool
+
+    def __init__(
+        self,
+        *,
+        input_shape: Sequence[int],
+        kind: str,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PoolPadding = 0,
+        dilation: PerAxis = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        dtype: Any = "float32",
+        layout: str = CHANNELS_FIRST,
+        direction: str = "forward",
+        scaled: bool = False,
+    ) -> None:
+        shape = arguments.tensor_shape(input_shape, "input_shape", batch=True)
+        rank = len(shape) - 2
+        arguments.one_of(kind, "kind", KINDS)
+        arguments.one_of(layout, "layout", LAYOUTS)
+        arguments.one_of(direction, "direction", DIRECTIONS)
+        kernel = arguments.per_axis(kernel_size, "kernel_size", rank)
+        if stride is None or (isinstance(stride, list | tuple) and not stride):  # as in PyTorch
+            stride = kernel
+        if divisor_override is not None:
+            divisor_override = arguments.integer(divisor_override, "divisor_override", -LARGEST)
+        self._settle(
+            input_shape=shape,
+            kind=kind,
+            kernel_size=kernel,
+            stride=arguments.per_axis(stride, "stride", rank),
+            padding=arguments.padding_pairs(padding, rank),
+            dilation=arguments.per_axis(dilation, "dilation", rank),
+            ceil_mode=arguments.flag(ceil_mode, "ceil_mode"),
+            return_indices=arguments.flag(return_indices, "return_indices"),
+            count_include_pad=arguments.flag(count_include_pad, "count_include_pad"),
+            divisor_override=divisor_override,
+            dtype=float_name(dtype),
+            layout=layout,
+            direction=direction,
+            scaled=arguments.flag(scaled, "scaled"),
+        )
+        self._check_options()
+        self._check_windows()
+        self._check_addressable()
+
+    def _check_options(self) -> None:
+        if self.divisor_override == 0:
+            raise ArgumentError("divisor_override must not be zero")
+        if self.kind == "max" and (self.divisor_override or not self.count_include_pad):
+            raise ArgumentError("count_include_pad and divisor_override apply to kind='avg' only")
+        if self.kind == "avg" and (self.return_indices or max(self.dilation) > 1):
+            raise ArgumentError("dilation and return_indices apply to kind='max' only")
+
+    def _check_windows(self) -> None:
+        sizes = self.input_shape[2:]
+        padded = tuple(n + sum(pair) for n, pair in zip(sizes, self.padding, strict=True))
+        if max(padded) > LARGEST:
+            raise ArgumentError(f"padding makes the input {padded}, past 2**31 - 1 on one axis")
+        for axis in self.axes:
+            if min(axis.before, axis.after) > axis.kernel // 2:
+                raise ArgumentError(
+                    f"padding {self.padding} is more than half of kernel_size {self.kernel_size}"
+                )
+            if axis.outputs < 1:
+                raise ArgumentError(
+                    f"kernel_size {self.kernel_size} with dilation {self.dilation} is larger "
+                    f"than the padded input {padded}"
+                )
+            if _has_empty_window(axis):
+                raise ArgumentError(
+                    f"padding {self.padding} with kernel_size {self.kernel_size} and dilation "
+                    f"{self.dilation} makes a window with no real cell of the input {sizes} in it"
+                )
+
+    @classmethod
+    def like(cls, input: Any, **options: Any) -> Self:
+        """The problem whose shape, type and layout are those of an array."""
+        x = describe(input, "input")
+        layout = layout_of(x.shape, x.strides) or CHANNELS_FIRST
+        found = {"input_shape": x.shape, "dtype": float_name(x.dtype, "input"), "layout": layout}
+        return cls(**(found | options))
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.stride)
+
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        """Depth, height and width; a problem of lower rank lacks the leading ones."""
+        axes = [Axis()] * (3 - self.rank)
+        options = self.kernel_size, self.stride, self.dilation, self.padding
+        for size, k, s, d, (before, after) in zip(self.input_shape[2:], *options, strict=True):
+            room = size + before + after - (k - 1) * d - 1
+            outputs = (room + (s - 1 if self.ceil_mode else 0)) // s + 1
+            if self.ceil_mode and (outputs - 1) * s >= size + before:
+                outputs -= 1  # that window would start past the input
+            axes.append(Axis(size, outputs, k, s, d, before, after))
+        return tuple(axes)
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        """The shape of the forward pass's output; `result_shape` is what this direction writes."""
+        return (*self.input_shape[:2], *(axis.outputs for axis in self.axes[3 - self.rank :]))
+
+    @cached_property
+    def tensors(self) -> dict[str, TensorSpec]:
+        """The forward pass's input "x" and output "y", or their gradients, and the "indices"."""
+        return {
+            "x": TensorSpec(self.input_shape, self.dtype, self.layout),
+            "y": TensorSpec(self.output_shape, self.dtype, self.layout),
+            "indices": TensorSpec(self.output_shape, "int64", self.layout),
+        }
+
+    @cached_property
+    def operands(self) -> dict[str, TensorSpec]:
+        if self.direction == "forward":
+            return {"input": self.tensors["x"]}
+        found = {"grad_output": self.tensors["y"]}
+        if self.kind == "max":
+            found["input"] = self.tensors["x"]
+        if self.return_indices:
+            found["indices"] = self.tensors["indices"]
+        return found
+
+    @cached_property
+    def results(self) -> tuple[TensorSpec, ...]:
+        if self.direction == "backward":
+            return (self.tensors["x"],)
+        return (self.tensors["y"], self.tensors["indices"])[: 1 + self.return_indices]
+
+    @cached_property
+    def window_cells(self) -> int:
+        """A bound on the real cells in one window."""
+        return math.prod(min(axis.kernel, -(-axis.size // axis.dilation)) for axis in self.axes)
+
+    @property
+    def flops(self) -> int:
+        return math.prod(self.output_shape) * self.window_cells
+
+
+def _has_empty_window(axis: Axis) -> bool:
+    suspects = [0, axis.outputs - 1]
+    if axis.dilation > axis.size:  # then a window that starts in the padding can skip the input
+        padded = range(min(axis.outputs, -(-axis.before // axis.stride)))
+        if not all(map(axis.cells, reversed(padded))):
+            return True
+    return not all(map(axis.cells, suspects))
