@@ -34,6 +34,14 @@ def current_ordinal() -> int:
     return int(driver.call("cuCtxGetDevice")) if has_context else 0
 
 
+def preferred() -> str:
+    """ "cuda" if the driver sees a GPU, and otherwise "cpu"."""
+    try:
+        return "cuda" if driver.device_count() else "cpu"
+    except DeviceError:
+        return "cpu"
+
+
 def target(device: Any) -> Target:
     """ "cpu", "cuda", "cuda:1" or the name of a device profile."""
     if isinstance(device, Target):
