@@ -38,9 +38,9 @@ DESCRIBE = """
 import json
 from pycudnn.backends.graph import profile_of
 from pycudnn.bindings import library
-from pycudnn.runtime.devices import get_device
+from pycudnn.runtime.devices import target
 
-profile = json.loads(profile_of(get_device("cuda")))
+profile = json.loads(profile_of(target("cuda")))
 print(json.dumps({"cudnn": library.dotted(library.load().version), "profile": profile}))
 """
 GRACE_SECONDS = 8

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -55,13 +56,8 @@ class View:
         """The lowest address that it covers, and the one past the highest."""
         if 0 in self.shape:
             return self.ptr, self.ptr
-        low, high = self.ptr, self.ptr + ITEMSIZE[self.dtype]
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                low += (size - 1) * stride
-            else:
-                high += (size - 1) * stride
-        return low, high
+        back, forth = _reach(self.shape, self.strides)
+        return self.ptr + back, self.ptr + forth + ITEMSIZE[self.dtype]
 
     def box(self, starts: Sequence[int], sizes: Sequence[int], steps: Sequence[int] = ()) -> Self:
         """`sizes` elements on each axis, from `starts` on and `steps` apart."""
@@ -106,6 +102,13 @@ class View:
         }
         raw = np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner))
         return raw.view(dtype.newbyteorder() if self.swapped else dtype)
+
+
+@lru_cache(maxsize=1024)
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """The offsets of the lowest and the highest element."""
+    ends = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
 
 
 def host_array(ptr: int, spec: TensorSpec) -> NDArray[Any]:

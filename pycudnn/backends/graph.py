@@ -11,6 +11,7 @@ from typing import Any
 
 from pycudnn import bindings
 from pycudnn.arrays.dtypes import HALVES
+from pycudnn.backends import bias_kernel
 from pycudnn.backends.base import Candidate, Run
 from pycudnn.backends.cudnn_common import (
     HALF_SUFFIX,
@@ -26,7 +27,7 @@ from pycudnn.descriptors.backend import BackendDescriptor
 from pycudnn.descriptors.engines import EngineConfig, Knobs, OperationGraph
 from pycudnn.descriptors.execution import Executor
 from pycudnn.errors import CudnnError, NoAlgorithmError
-from pycudnn.problems import ConvProblem, Limits, Problem
+from pycudnn.problems import BiasProblem, ConvProblem, Limits, Problem
 
 # Mode A can be empty. FALLBACK is slow, but always has a deterministic engine with no workspace.
 _MODES = (bindings.CUDNN_HEUR_MODE_A, bindings.CUDNN_HEUR_MODE_B, bindings.CUDNN_HEUR_MODE_FALLBACK)
@@ -37,6 +38,9 @@ _NAME = re.compile(
 
 def candidates(problem: Problem, device: Any, limits: Limits) -> Iterator[Candidate]:
     """What the heuristics suggest, in their order. Each mode is asked only when it is reached."""
+    if isinstance(problem, BiasProblem):
+        # cuDNN's reductions are compiled at run time for each shape; one kernel of ours does all.
+        yield from bias_kernel.candidates(problem, device, limits, "graph")
     compute = compute_type(problem.dtype, limits.half_math)
     if not isinstance(problem, ConvProblem) or compute is None:
         return
@@ -46,6 +50,10 @@ def candidates(problem: Problem, device: Any, limits: Limits) -> Iterator[Candid
 
 def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Candidate:
     """The candidate of that name, rebuilt without heuristics."""
+    if isinstance(problem, BiasProblem):
+        for candidate in candidates(problem, device, limits):
+            if candidate.algorithm == algorithm:
+                return candidate
     match = _NAME.fullmatch(algorithm)
     if not isinstance(problem, ConvProblem) or match is None:
         raise NoAlgorithmError(

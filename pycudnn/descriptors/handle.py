@@ -6,6 +6,7 @@ from typing import Self
 from pycudnn import bindings
 from pycudnn.descriptors.owner import Owner
 from pycudnn.errors import ArgumentError
+from pycudnn.runtime import devices
 
 
 class Handle(Owner):
@@ -16,9 +17,7 @@ class Handle(Owner):
     """
 
     def __init__(self, device: str = "cuda", stream: int = 0) -> None:
-        from pycudnn.runtime.devices import get_device
-
-        self.device = gpu = get_device(device)
+        self.device = gpu = devices.target(device)
         if gpu.kind != "cuda":
             raise ArgumentError(f"a cuDNN handle needs a GPU, which device {gpu.name} is not")
 

@@ -106,6 +106,10 @@ class Cpu(Device):
             row[:] = products.sum(), np.square(products, out=products).sum()
         return sums
 
+    def gather(self, view: View, offsets: NDArray[np.int64], stream: int) -> NDArray[np.float64]:
+        flat = view.numpy().ravel(order="K")
+        return flat[offsets // flat.itemsize].astype(np.float64)
+
     def all_written(self, view: View, stream: int) -> bool:
         flat = view.numpy().ravel(order="K")
         chunks = (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))

@@ -13,6 +13,8 @@ from pycudnn.arrays.view import View
 
 # Allocations, and the parts that a workspace is cut into, start at multiples of this.
 ALIGNMENT = 256
+# What a plan on a GPU asks of its operands.
+GPU_ALIGNMENT = 16
 
 
 def aligned(nbytes: int) -> int:
@@ -113,12 +115,19 @@ class Device(Target):
         """For each pair of like-shaped views, the float64 sums of a*b and of (a*b)**2."""
 
     @abstractmethod
+    def gather(self, view: View, offsets: NDArray[np.int64], stream: int) -> NDArray[np.float64]:
+        """The elements that lie so many bytes after a view's first."""
+
+    @abstractmethod
     def all_written(self, view: View, stream: int) -> bool:
         """Whether every element of a packed view is finite or, if an integer, not negative."""
 
     @abstractmethod
     def time(self, work: Callable[[], None], repeats: int, stream: int) -> list[float]:
         """The seconds that each of `repeats` calls keeps the device busy."""
+
+    def trim(self, stream: int) -> None:
+        """Return to the system what has been freed on `stream`."""
 
     @abstractmethod
     def release_memory(self) -> None:

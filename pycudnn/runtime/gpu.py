@@ -70,7 +70,7 @@ class Gpu(Device):
         status, context = self._get_current()
         return _ALREADY_CURRENT if not status and int(context) == self._context else self._pushed
 
-    def handle(self, stream: int) -> int:
+    def cudnn_handle(self, stream: int) -> int:
         """This thread's `cudnnHandle_t`, set to `stream`."""
         return self.handles.on(stream)
 
@@ -102,6 +102,10 @@ class Gpu(Device):
                     queue.workspace = None
             self.pool.trim(DEFAULT)
             self.pool.trim(self.pool.side_stream)
+
+    def trim(self, stream: int) -> None:
+        with self.current():
+            self.pool.trim(stream)
 
     def total_memory(self) -> int:
         return self._total
@@ -136,6 +140,9 @@ class Gpu(Device):
 
     def dots(self, pairs: Sequence[tuple[View, View]], stream: int) -> NDArray[np.float64]:
         return gpu_checks.dots(self, pairs, stream)
+
+    def gather(self, view: View, offsets: NDArray[np.int64], stream: int) -> NDArray[np.float64]:
+        return gpu_checks.gather(self, view, offsets, stream)
 
     def all_written(self, view: View, stream: int) -> bool:
         return gpu_checks.all_written(self, view, stream)

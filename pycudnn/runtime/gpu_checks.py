@@ -47,6 +47,15 @@ def dots(gpu: Device, pairs: Sequence[tuple[View, View]], stream: int) -> NDArra
     return totals
 
 
+def gather(gpu: Device, view: View, offsets: NDArray[np.int64], stream: int) -> NDArray[np.float64]:
+    """See `Device.gather`."""
+    slots = gpu.allocate(8 * offsets.size, stream)
+    gpu.upload(np.ascontiguousarray(offsets, np.int64), slots.ptr, stream)
+    launch = _prepare(gpu, "gather", view.dtype, [offsets.size], offsets.size)
+    launch(stream, 1.0, 0.0, view.ptr, slots.ptr)
+    return gpu.download(slots.ptr, slots.nbytes, stream).view(np.float64)
+
+
 def all_written(gpu: Device, view: View, stream: int) -> bool:
     """See `Device.all_written`."""
     found = gpu.allocate(4, stream)

@@ -41,7 +41,7 @@ both = pytest.mark.parametrize("backend", [graph, classic], ids=["graph", "class
 
 @pytest.fixture
 def cuda(gpu):
-    device = devices.get_device(gpu)
+    device = devices.target(gpu)
     with device.current():
         yield device
 

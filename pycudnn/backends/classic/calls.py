@@ -60,7 +60,8 @@ class ConvolutionCalls:
         """The records of those that fit `workspace_bytes`, as cuDNN times them on scratch."""
         device = self._device
         sizes = [self._problem.tensors[role].nbytes for role in self.direction.roles]
-        with device.current(), device.scratch_stream() as stream:
+        stream = 0
+        with device.current():
             buffers = [device.allocate(size, stream) for size in (*sizes, max(workspace_bytes, 1))]
             try:
                 first, second, result, workspace = (buffer.ptr for buffer in buffers)

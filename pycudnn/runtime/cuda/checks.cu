@@ -1,4 +1,4 @@
-// The two sweeps over a GPU's memory that verification needs. TYPE is the element type.
+// The sweeps over a GPU's memory that verification needs. TYPE is the element type.
 
 // Two boxes of one shape, with strides in bytes and the axes fastest first.
 struct Pair { const char *first, *second; int64 sizes[5], first_strides[5], second_strides[5]; };
@@ -28,6 +28,16 @@ extern "C" __global__ void dots(DotArgs a) {
     }
     a.sums[2 * thread] = sum;
     a.sums[2 * thread + 1] = squares;
+}
+
+union Slot { int64 offset; double value; };
+struct GatherArgs { const char* base; Slot* slots; double alpha, beta; int64 count; };
+
+// Replaces each byte offset with the element that lies there.
+extern "C" __global__ void gather(GatherArgs a) {
+    int64 index = thread_index();
+    if (index >= a.count) return;
+    a.slots[index].value = double(widen(*(const TYPE*)(a.base + a.slots[index].offset)));
 }
 
 struct ScanArgs { const TYPE* values; int* found; double alpha, beta; int64 count; };

@@ -1,0 +1,150 @@
+"""The candidates that a policy admits for a problem, from all backends and rewrites."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from pycudnn import rewrites
+from pycudnn.arrays.dtypes import HALVES
+from pycudnn.backends import registry
+from pycudnn.backends.base import Candidate
+from pycudnn.errors import NoAlgorithmError
+from pycudnn.find import rewriting
+from pycudnn.find.policy import Policy, limits_of
+from pycudnn.problems import ConvProblem, Limits, Problem
+from pycudnn.runtime.device import Target
+
+# How many of the graph API's long ranking a search times, unless it is exhaustive.
+_GRAPH_SHORTLIST = 8
+FLOAT_COPIES = "float32"
+
+
+class Offers:
+    """Lists are lazy, with the best guess first. `refused` collects what was left out, and why."""
+
+    def __init__(self, problem: Problem, policy: Policy, device: Target) -> None:
+        self.problem, self.policy, self.device = problem, policy, device
+        self.limits = limits_of(policy, device)
+        self.exhaustive = policy.search == "exhaustive"
+        self.refused: dict[str, tuple[Candidate, str]] = {}
+        served = registry.names_for(device.kind)
+        self.backends = [name for name in served if name in (policy.backends or served)]
+        self._usual = self.backends
+        if isinstance(problem, ConvProblem) and not (policy.backends or self.exhaustive):
+            self._usual = [name for name in self.backends if name != "classic"]
+
+    def objection(self, candidate: Candidate, workspace: bool = True) -> str | None:
+        """Why the policy does not admit a candidate."""
+        if candidate.excluded:
+            return candidate.excluded
+        if self.policy.deterministic and not candidate.deterministic:
+            return "its results do not repeat, and deterministic=True"
+        if candidate.math == "tf32" and not self.policy.allow_tf32:
+            return "it rounds float32 to TF32, and allow_tf32=False"
+        if candidate.math in HALVES and not self.policy.half_math:
+            return "it accumulates in 16 bits, and half_math=False"
+        if workspace and candidate.workspace_bytes > self.limits.workspace:
+            return (
+                f"it needs {candidate.workspace_bytes:,} bytes of workspace, and "
+                f"workspace_limit allows {self.limits.workspace:,}"
+            )
+        return None
+
+    def stages(self, measuring: bool, listing: bool = False) -> Iterator[Iterator[Candidate]]:
+        """Lists to try in turn; a later one counts only if the earlier ones gave nothing usable."""
+        limits = replace(self.limits, measuring=measuring)
+        yield self._admitted(self._first_stage(limits, measuring or listing))
+        yield self._admitted(self._last_resorts(limits))
+        if self.problem.dtype in HALVES:
+            yield self._admitted(self._through(FLOAT_COPIES, limits))
+
+    def _first_stage(self, limits: Limits, rewrite: bool) -> Iterator[Candidate]:
+        for half_math in (True, False) if self.wants_half_math else (False,):
+            for name in self._usual:
+                asked = replace(limits, half_math=half_math)
+                found = self._admitted(self._from(self.problem, asked, [name]))
+                if limits.measuring and not self.exhaustive:
+                    found = (candidate for candidate in found if candidate.promising)
+                    found = islice(found, _GRAPH_SHORTLIST if name == "graph" else None)
+                yield from found
+        if rewrite and self.device.kind != "cpu":
+            found = self._rewritten(limits)
+            yield from (each for each in found if each.promising or self.exhaustive)
+
+    def _last_resorts(self, limits: Limits) -> Iterator[Candidate]:
+        yield from self._from(self.problem, limits, self._usual)
+        yield from self._through("pad", limits)
+        yield from self._rewritten(limits)
+        yield from self._from(self.problem, limits, [*set(self.backends) - set(self._usual)])
+
+    @property
+    def wants_half_math(self) -> bool:
+        problem = self.problem
+        return (
+            self.policy.half_math and problem.dtype in HALVES and isinstance(problem, ConvProblem)
+        )
+
+    def _from(self, problem: Problem, limits: Limits, names: list[str]) -> Iterator[Candidate]:
+        for name in names:
+            yield from registry.backend(name).candidates(problem, self.device, limits)
+
+    def _inner(self, problem: Problem, limits: Limits) -> Iterator[Candidate]:
+        found = self._from(problem, replace(limits, measuring=False), self._usual)
+        return (each for each in found if not self.objection(each, workspace=False))
+
+    def _rewritten(self, limits: Limits) -> Iterator[Candidate]:
+        if isinstance(self.problem, ConvProblem):
+            device = self.device
+            yield from rewriting.candidates(
+                self.problem, device, limits, self._inner, self.exhaustive
+            )
+
+    def _through(self, name: str, limits: Limits) -> Iterator[Candidate]:
+        try:
+            rewrite = rewrites.rewrite(self.problem, name)
+        except NoAlgorithmError:
+            return
+        room = replace(limits, workspace=max(0, limits.workspace - rewrite.scratch_bytes))
+        for inner in self._inner(rewrite.inner, room):
+            yield rewrite.wrap(self.device, inner)
+
+    def _admitted(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
+        for candidate in candidates:
+            if reason := self.objection(candidate):
+                self.refused[candidate.algorithm] = candidate, reason
+            else:
+                yield candidate
+
+    def named(self, algorithm: str) -> Candidate:
+        """The admitted candidate of that name, or `NoAlgorithmError` with the reason."""
+        steps, _, last = algorithm.rpartition("+")
+        name = "classic" if last.startswith("CUDNN_") else last.partition(":")[0]
+        if name not in self.backends:
+            raise NoAlgorithmError(
+                f"{algorithm!r} is no algorithm of the backends that the policy allows on "
+                f"{self.device} ({', '.join(self.backends) or 'none'}); find.search prints the names"
+            )
+        backend = registry.backend(name)
+        try:
+            rewrite = rewrites.rewrite(self.problem, steps) if steps else None
+            inner = rewrite.inner if rewrite else self.problem
+            found = backend.resolve(inner, self.device, self.limits, last)
+        except NoAlgorithmError as error:
+            # A classic pin has to hold under uneven padding too, which those calls lack.
+            if name != "classic" or steps:
+                raise
+            try:
+                return self.named(f"pad+{algorithm}")
+            except NoAlgorithmError:
+                raise error from None
+        found = rewrite.wrap(self.device, found) if rewrite else found
+        if reason := self.objection(found):
+            raise NoAlgorithmError(f"{algorithm} cannot be used: {reason}")
+        return found
+
+    def nothing_usable(self, failures: list[str]) -> NoAlgorithmError:
+        """The error for a problem that nothing can run."""
+        refused = sorted(self.refused.values(), key=lambda entry: entry[0].workspace_bytes)
+        reasons = [*failures[:2], *(f"{each.algorithm}: {why}" for each, why in refused[:2])]
+        detail = "; ".join(reasons) or f"backends={self.policy.backends} offer none"
+        return NoAlgorithmError(f"no algorithm runs {self.problem} on {self.device}: {detail}")

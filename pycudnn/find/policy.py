@@ -1,0 +1,106 @@
+"""Which algorithms are allowed, and how hard to look."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from pycudnn.backends.registry import NAMES
+from pycudnn.errors import ArgumentError
+from pycudnn.problems import ConvProblem, Limits, Problem, arguments
+from pycudnn.problems.conv import DIRECTIONS
+from pycudnn.runtime.device import Target
+
+SEARCHES = ("heuristic", "measure", "exhaustive", "stored")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How an algorithm is chosen. It is frozen; its methods return a copy."""
+
+    search: str = "heuristic"
+    workspace_limit: int | None = None
+    deterministic: bool = False
+    allow_tf32: bool = False
+    half_math: bool = False
+    backends: Sequence[str] | None = None
+    # What `set_mode` has pinned, as sorted ("conv" or "pool", direction, name).
+    pins: tuple[tuple[str, str, str], ...] = ()
+
+    def __post_init__(self) -> None:
+        arguments.one_of(self.search, "search", SEARCHES)
+        settled = vars(self)
+        for name in ("deterministic", "allow_tf32", "half_math"):
+            settled[name] = arguments.flag(settled[name], name)
+        if self.workspace_limit is not None:
+            limit = arguments.integer(self.workspace_limit, "workspace_limit", 0, 2**63 - 1)
+            settled["workspace_limit"] = limit
+        if self.backends is not None:
+            names = (self.backends,) if isinstance(self.backends, str) else self.backends
+            if not isinstance(names, list | tuple | set) or not names:
+                raise ArgumentError(f"backends must name some of {NAMES}, not {names!r}")
+            for name in names:
+                arguments.one_of(name, "each of backends", NAMES)
+            settled["backends"] = tuple(name for name in NAMES if name in names)
+        settled["pins"] = tuple(sorted(map(tuple, self.pins)))
+
+    def __repr__(self) -> str:
+        changed = (each.name for each in fields(self) if getattr(self, each.name) != each.default)
+        return f"Policy({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+    def fastest(self, mode: bool = True) -> Self:
+        """Time the candidates and take the fastest; with False, go back to guessing."""
+        if not arguments.flag(mode, "mode"):
+            return replace(self, search="heuristic")
+        return self if self.search == "exhaustive" else replace(self, search="measure")
+
+    def set_mode(
+        self, forward: Any = None, backward_data: Any = None, backward_filter: Any = None
+    ) -> Self:
+        """Pin algorithms: each a trial, a printed name, or a classic name or integer.
+
+        None leaves a pin as it is. A pooling algorithm pins pooling, with `backward_data` for its
+        backward pass, and leaves convolution's pins alone.
+        """
+        pins = {(family, direction): name for family, direction, name in self.pins}
+        chosen = forward, backward_data, backward_filter
+        for direction, pin in zip(DIRECTIONS, chosen, strict=True):
+            if pin is not None:
+                name = getattr(pin, "algorithm", pin)
+                if not isinstance(name, str):
+                    name = f"classic:{arguments.integer(pin, direction, -arguments.LARGEST)}"
+                pins["pool" if "pool" in name.lower() else "conv", direction] = name
+        return replace(self, pins=tuple((*key, name) for key, name in pins.items()))
+
+    def reset_mode(self) -> Self:
+        """Drop the pins and keep the rest."""
+        return replace(self, pins=())
+
+
+DEFAULT = Policy()
+
+
+def policy_or_default(policy: Any) -> Policy:
+    if policy is None:
+        return DEFAULT
+    if not isinstance(policy, Policy):
+        raise ArgumentError(f"policy must be a pycudnn.Policy, not {policy!r}")
+    return policy
+
+
+def pin_for(policy: Policy, problem: Problem) -> str | None:
+    family = "conv" if isinstance(problem, ConvProblem) else "pool"
+    direction = "backward_data" if problem.direction == "backward" else problem.direction
+    return next((name for *key, name in policy.pins if key == [family, direction]), None)
+
+
+def limits_of(policy: Policy, device: Target) -> Limits:
+    """A policy as backends see it."""
+    workspace = policy.workspace_limit
+    if workspace is None:
+        # What is free varies from run to run, and a deterministic choice must not.
+        workspace = (
+            device.total_memory() // 16 if policy.deterministic else device.free_memory() // 4
+        )
+    return Limits(
+        workspace=workspace, deterministic=policy.deterministic, allow_tf32=policy.allow_tf32
+    )

@@ -1,0 +1,116 @@
+"""Checking and timing candidates."""
+
+import math
+import statistics
+import threading
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pycudnn.backends.base import Candidate, Run
+from pycudnn.errors import CudnnError, Error, OutOfMemoryError
+from pycudnn.find.bench import Allocate, Bench
+from pycudnn.find.offers import Offers
+from pycudnn.runtime.device import Device
+
+# A candidate this many times slower than the best so far is not run again.
+_HOPELESS = 3.0
+# Those within this factor of the best are timed again, in turns, for so many seconds a turn.
+_CLOSE = 1.2
+_FINALISTS = 4
+_ROUNDS = 3
+_TURN = {"cpu": 0.02, "cuda": 0.002}
+_LONG_RUN = 0.25  # one run of this many seconds is measurement enough
+
+# Searches on one device take turns, or each would spoil the other's timings.
+turns: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """A candidate that was tried. `status` is "ok", or why it was rejected."""
+
+    algorithm: str
+    workspace_bytes: int
+    deterministic: bool
+    tensor_cores: bool
+    math: str
+    status: str
+    seconds: float = float("inf")
+    max_error: float = float("nan")  # relative to the size of the sum
+    first_guess: bool = False  # what a policy that times nothing would have chosen
+    algo: int | None = field(default=None, repr=False)
+    math_type: int | None = field(default=None, repr=False)
+
+
+def trial_of(candidate: Candidate, status: str, **measured: Any) -> Trial:
+    names = "algorithm", "workspace_bytes", "deterministic", "tensor_cores", "math"
+    copied = {name: getattr(candidate, name) for name in (*names, "algo", "math_type")}
+    return Trial(status=status, **copied, **measured)
+
+
+def measure(offers: Offers, device: Device, allocate: Allocate, stream: int) -> list[Trial]:
+    """Every trial, the usable ones first, fastest first."""
+    with turns[device.name], device.current():
+        bench = Bench(offers.problem, device, allocate, stream)
+        trials: dict[str, Trial] = {}
+        runs: dict[str, Run] = {}
+        best = math.inf
+        for stage in offers.stages(measuring=True):
+            fallback = bool(trials) and not offers.exhaustive
+            for candidate in stage:
+                if candidate.algorithm in trials:
+                    continue
+                trial, run = _attempt(bench, candidate, best)
+                trials[trial.algorithm] = replace(trial, first_guess=bool(run) and not runs)
+                if run:
+                    runs[trial.algorithm], best = run, min(best, trial.seconds)
+                if fallback and len(runs) >= _FINALISTS:
+                    break
+            if runs:
+                break
+        _run_off(bench, trials, runs, best)
+    return sorted(trials.values(), key=lambda trial: (trial.status != "ok", trial.seconds))
+
+
+def _attempt(bench: Bench, candidate: Candidate, best: float) -> tuple[Trial, Run | None]:
+    """A first look at a candidate, and its run if it is usable."""
+    try:
+        bench.reserve(candidate.workspace_bytes)
+        run = candidate.build()
+    except OutOfMemoryError:
+        return trial_of(candidate, "its workspace does not fit in free memory"), None
+    except Error as error:
+        return trial_of(candidate, f"cannot be built: {error}"), None
+    try:
+        status, max_error, seconds = bench.check(candidate, run)
+        # A first run also loads code and touches pages, so only a long one speaks for itself.
+        if status == "ok" and seconds < max(_HOPELESS * best, 0.02) and seconds < 4 * _LONG_RUN:
+            seconds = min(seconds, *bench.time(run, 1 if seconds > 0.005 else 3))
+    except (CudnnError, OutOfMemoryError) as error:
+        return trial_of(candidate, f"failed to run: {error}"), None
+    trial = trial_of(candidate, status, seconds=seconds, max_error=max_error)
+    return trial, run if status == "ok" else None
+
+
+def _run_off(bench: Bench, trials: dict[str, Trial], runs: dict[str, Run], best: float) -> None:
+    """Time the close candidates in turns, so that drifting clocks treat them alike."""
+    close = sorted(
+        (name for name in runs if trials[name].seconds <= _CLOSE * best),
+        key=lambda name: trials[name].seconds,
+    )
+    if len(close) < 2 or best > _LONG_RUN:
+        return
+    bench.reserve(max(trials[name].workspace_bytes for name in close))
+    repeats = max(1, min(10, int(_TURN[bench.device.kind] / max(best, 1e-9))))
+    seconds: dict[str, list[float]] = {name: [] for name in close[:_FINALISTS]}
+    for _ in range(_ROUNDS):
+        for name, found in seconds.items():
+            found.append(statistics.median(bench.time(runs[name], repeats)))
+    medians = {name: statistics.median(found) for name, found in seconds.items()}
+    # A first look is a minimum, which flatters; those who lost it must not overtake by that.
+    drift = max(1.0, medians[close[0]] / max(best, 1e-9))
+    for name in runs:
+        trials[name] = replace(
+            trials[name], seconds=medians.get(name, trials[name].seconds * drift)
+        )

@@ -1,0 +1,1 @@
+"""Plans, and the one-call functions that are built on them."""

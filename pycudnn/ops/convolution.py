@@ -1,0 +1,235 @@
+"""Convolution in one call, with the positional parameters of `torch.nn.functional`."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from pycudnn.arrays.layouts import Shape
+from pycudnn.arrays.view import View
+from pycudnn.errors import ArgumentError
+from pycudnn.find.policy import Policy
+from pycudnn.ops import arrays
+from pycudnn.ops.running import batched, is_scaled, layout_for, run
+from pycudnn.problems import BiasProblem, ConvProblem, arguments
+from pycudnn.problems.arguments import Padding, PerAxis
+from pycudnn.problems.conv import conv_padding
+from pycudnn.runtime.call import Call
+
+_FIELDS = (
+    "direction", "input_shape", "weight_shape", "dtype", "layout", "stride", "padding", "dilation",
+    "groups", "mode", "scaled", "bias", "activation",
+)  # fmt: skip
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _remembered(*values: Any) -> ConvProblem:
+    return ConvProblem(**dict(zip(_FIELDS, values, strict=False)))
+
+
+def _problem(*values: Any) -> ConvProblem:
+    """The problem with these `_FIELDS`. Checking one costs more than a whole repeated call."""
+    try:
+        return _remembered(*values)
+    except TypeError:  # a list among the options
+        return _remembered.__wrapped__(*values)
+
+
+def _operands(call: Call, rank: int, weight: Any, bias: Any) -> list[View]:
+    views = [batched(call.first, "input", rank), call.add(weight, "weight")]
+    if len(views[1].shape) != rank + 2:
+        raise ArgumentError(f"weight must have {rank + 2} axes, but has shape {views[1].shape}")
+    return views if bias is None else [*views, call.add(bias, "bias")]
+
+
+def _convolution(rank: int) -> Callable[..., Any]:
+    def conv(
+        input: Any,
+        weight: Any,
+        bias: Any = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        mode: str = "cross_correlation",
+        activation: str | None = None,
+        out: Any = None,
+        alpha: float = 1,
+        beta: float = 0,
+        policy: Policy | None = None,
+        device: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """`activation(alpha * convolution + bias + beta * out)`.
+
+        `input` is (N, C, spatial) or (C, spatial), and `weight` is (K, C / groups, kernel).
+        `padding` is "same", "valid", an int, or for each axis an int or (before, after).
+        `mode="convolution"` flips the kernel. With `beta=0`, `out` is never read.
+        """
+        call = Call(input, "input", stream)
+        x, w, *_ = views = _operands(call, rank, weight, bias)
+        problem = _problem(
+            "forward", x.shape, w.shape, x.dtype, layout_for(x, w), stride, padding, dilation,
+            groups, mode, is_scaled(alpha, beta), bias is not None, activation,
+        )  # fmt: skip
+        return run(problem, call, views, out, alpha, beta, policy, device)
+
+    conv.__name__ = conv.__qualname__ = f"conv{rank}d"
+    return conv
+
+
+def transposed_shape(
+    input_shape: Shape,
+    weight_shape: Shape,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    groups: Any,
+    dilation: Any,
+) -> Shape:
+    """The shape of a transposed convolution's result."""
+    rank = len(weight_shape) - 2
+    kernel = arguments.tensor_shape(weight_shape, "weight's shape")[2:]
+    arguments.tensor_shape(input_shape, "input's shape", batch=True)
+    stride = arguments.per_axis(stride, "stride", rank)
+    dilation = arguments.per_axis(dilation, "dilation", rank)
+    extra = arguments.per_axis(output_padding, "output_padding", rank, 0)
+    pairs = conv_padding(padding, kernel, stride, dilation)
+    if input_shape[1] != weight_shape[0]:
+        raise ArgumentError(
+            f"input has {input_shape[1]} channels, but weight {weight_shape} needs {weight_shape[0]}"
+        )
+    if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
+        raise ArgumentError(f"output_padding {extra} must be less than the stride or the dilation")
+    axes = zip(input_shape[2:], kernel, stride, pairs, dilation, extra, strict=True)
+    sizes = [(n - 1) * s - sum(p) + d * (k - 1) + e + 1 for n, k, s, p, d, e in axes]
+    if min(sizes) < 1:
+        raise ArgumentError(f"padding {pairs} leaves no output: its size would be {tuple(sizes)}")
+    return (input_shape[0], weight_shape[1] * arguments.integer(groups, "groups", 1), *sizes)
+
+
+def _transposed(rank: int) -> Callable[..., Any]:
+    def conv_transpose(
+        input: Any,
+        weight: Any,
+        bias: Any = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        groups: int = 1,
+        dilation: PerAxis = 1,
+        *,
+        mode: str = "cross_correlation",
+        activation: str | None = None,
+        out: Any = None,
+        alpha: float = 1,
+        beta: float = 0,
+        policy: Policy | None = None,
+        device: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """`activation(alpha * transposed convolution + bias + beta * out)`.
+
+        `input` is (N, C, spatial) or (C, spatial), and `weight` is (C, K / groups, kernel).
+        """
+        call = Call(input, "input", stream)
+        y, w, *_ = views = _operands(call, rank, weight, bias)
+        shape = transposed_shape(
+            y.shape, w.shape, stride, padding, output_padding, groups, dilation
+        )
+        problem = _problem(
+            "backward_data", shape, w.shape, y.dtype, layout_for(y, w), stride, padding, dilation,
+            groups, mode, is_scaled(alpha, beta), bias is not None, activation,
+        )  # fmt: skip
+        if problem.output_shape != y.shape:
+            # Output padding of a stride or more makes room for cells that the input lacks.
+            longer = arrays.empty_like(input, problem.output_shape, layout=problem.layout)
+            arrays.zero(longer)
+            box = arrays.sliced(longer, [0] * len(y.shape), y.shape)
+            arrays.assign(arrays.reshaped(box, call.first.shape), input)
+            views[0] = call.add(longer, "input")
+        return run(problem, call, views, out, alpha, beta, policy, device)
+
+    conv_transpose.__name__ = conv_transpose.__qualname__ = f"conv_transpose{rank}d"
+    return conv_transpose
+
+
+conv1d, conv2d, conv3d = _convolution(1), _convolution(2), _convolution(3)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (
+    _transposed(1),
+    _transposed(2),
+    _transposed(3),
+)
+
+
+def conv_backward_data(
+    grad_output: Any,
+    weight: Any,
+    input_shape: Sequence[int],
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    mode: str = "cross_correlation",
+    out: Any = None,
+    alpha: float = 1,
+    beta: float = 0,
+    policy: Policy | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Any:
+    """The gradient of a convolution's input, for batched operands of any rank."""
+    call = Call(grad_output, "grad_output", stream)
+    y, w = batched(call.first, "grad_output"), call.add(weight, "weight")
+    problem = _problem(
+        "backward_data", input_shape, w.shape, y.dtype, layout_for(y, w), stride, padding, dilation,
+        groups, mode, is_scaled(alpha, beta),
+    )  # fmt: skip
+    return run(problem, call, (y, w), out, alpha, beta, policy, device)
+
+
+def conv_backward_filter(
+    input: Any,
+    grad_output: Any,
+    weight_shape: Sequence[int],
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    mode: str = "cross_correlation",
+    out: Any = None,
+    alpha: float = 1,
+    beta: float = 0,
+    policy: Policy | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Any:
+    """The gradient of a convolution's weight, for batched operands of any rank."""
+    call = Call(input, "input", stream)
+    x, y = batched(call.first, "input"), call.add(grad_output, "grad_output")
+    problem = _problem(
+        "backward_filter", x.shape, weight_shape, x.dtype, layout_for(x, y), stride, padding,
+        dilation, groups, mode, is_scaled(alpha, beta),
+    )  # fmt: skip
+    return run(problem, call, (x, y), out, alpha, beta, policy, device)
+
+
+def conv_backward_bias(
+    grad_output: Any,
+    *,
+    out: Any = None,
+    alpha: float = 1,
+    beta: float = 0,
+    policy: Policy | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Any:
+    """The gradient of a convolution's bias: `grad_output` summed over all but its channels."""
+    call = Call(grad_output, "grad_output", stream)
+    y = batched(call.first, "grad_output")
+    problem = BiasProblem(
+        input_shape=y.shape, dtype=y.dtype, layout=layout_for(y), scaled=is_scaled(alpha, beta)
+    )
+    return run(problem, call, (y,), out, alpha, beta, policy, device)

@@ -1,0 +1,320 @@
+"""A problem with its chosen algorithm, ready to run."""
+
+import numbers
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from pycudnn.arrays.dtypes import ITEMSIZE, accumulator
+from pycudnn.arrays.layouts import TensorSpec
+from pycudnn.arrays.view import View
+from pycudnn.backends.base import Candidate, Run
+from pycudnn.errors import ArgumentError
+from pycudnn.find.choice import Choice, choose, offers_for
+from pycudnn.find.offers import Offers
+from pycudnn.find.policy import Policy
+from pycudnn.problems import Problem
+from pycudnn.runtime import devices
+from pycudnn.runtime.call import Allocator, Call, borrow
+from pycudnn.runtime.cpu import CPU
+from pycudnn.runtime.device import GPU_ALIGNMENT, Epilogue, Target
+from pycudnn.runtime.gpu import Gpu
+from pycudnn.runtime.handles import stream_of
+from pycudnn.runtime.streams import stream_handle
+from pycudnn.workloads import recording
+
+
+def plan(
+    problem: Problem,
+    policy: Policy | None = None,
+    *,
+    device: Any,
+    handle: Any = None,
+    allocator: Allocator | None = None,
+) -> "Plan":
+    """Choose an algorithm for `problem` on "cpu", "cuda", "cuda:1" or a device profile.
+
+    `handle` is the caller's own `cudnnHandle_t`, which must outlive the plan. `allocator(nbytes,
+    stream)` returns an array, or anything with a `ptr`, whose memory is freed, in order on that
+    stream, when it is dropped; searches, workspaces and `DeviceArray` results then come from it.
+    """
+    offers = offers_for(problem, policy, device)
+    target = offers.device
+    if allocator is not None and not callable(allocator):
+        raise ArgumentError(f"allocator must be a function of (nbytes, stream), not {allocator!r}")
+    ptr, stream = 0, 0
+    if handle is not None:
+        ptr = getattr(handle, "ptr", getattr(handle, "value", handle))
+        if type(ptr) is not int or not 4096 <= ptr < 2**64 or target.kind != "cuda":
+            raise ArgumentError(f"handle must be a cudnnHandle_t for a GPU plan, not {handle!r}")
+        stream = stream_of(ptr)
+
+    def allocate(nbytes: int, stream: int) -> Any:
+        assert allocator is not None
+        return borrow(allocator, nbytes, stream, devices.device(target))
+
+    with target.current(), _borrowed(target, ptr):
+        choice = decide(offers, allocate if allocator else None, stream)
+    return Plan(problem, target, choice, (handle, ptr), allocator)
+
+
+def decide(offers: Offers, allocate: Any, stream: int) -> Choice:
+    """`choose`, extended to an empty batch, which needs no algorithm."""
+    if not offers.problem.empty:
+        return choose(offers, allocate, stream)
+    result = offers.problem.results[0]
+    scale = offers.device.copier(View.packed(result), View.packed(result), Epilogue(scaled=True))
+
+    def run(
+        pointers: Sequence[int], workspace: int, stream: int, alpha: float, beta: float
+    ) -> None:
+        if result.size and beta:  # the gradient of a weight or bias is a sum of nothing
+            scale(pointers[-1], pointers[-1], stream, 0, beta, 0.0)
+        elif result.size:
+            devices.device(offers.device).fill(pointers[-1], result.nbytes, 0, stream)
+
+    nothing = Candidate(
+        algorithm="empty",
+        workspace_bytes=0,
+        deterministic=True,
+        tensor_cores=False,
+        math=accumulator(result.dtype),
+        build=lambda: run,
+    )
+    return Choice(nothing, run, None)
+
+
+def _borrowed(device: Target, handle: int) -> AbstractContextManager[None]:
+    return device.handles.borrowed(handle) if handle and isinstance(device, Gpu) else nullcontext()
+
+
+def real(value: Any, name: str) -> float:
+    if type(value) not in (int, float) and not isinstance(value, numbers.Real):
+        raise ArgumentError(f"{name} must be a real number, not {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ArgumentError(f"{name} is too large for a float") from None
+
+
+class Plan:
+    """Made by `pycudnn.plan`. Threads may share one.
+
+    `algorithm` names what runs and `workspace_bytes` the scratch that it takes. `fallback` is
+    None, or says which step up in precision was taken and why.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        device: Target,
+        choice: Choice,
+        handle: tuple[Any, int] = (None, 0),
+        allocator: Allocator | None = None,
+    ) -> None:
+        self.problem = problem
+        self.device = device.name
+        self.algorithm = choice.candidate.algorithm
+        self.workspace_bytes = choice.candidate.workspace_bytes
+        self.deterministic = choice.candidate.deterministic
+        self.tensor_cores = choice.candidate.tensor_cores
+        self.fallback = choice.fallback
+        self._device, self._allocator = device, allocator
+        self._handle_owner, self._handle = handle
+        self._run = _on_handle(choice.run, device, self._handle) if self._handle else choice.run
+        self._operands = list(problem.operands.items())
+        self._count = len(problem.operands) + len(problem.results)
+        self._alignment = ITEMSIZE[problem.dtype] if device.kind == "cpu" else GPU_ALIGNMENT
+        self._checked: tuple[Any, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.algorithm} on {self.device}, {self.workspace_bytes:,} workspace bytes>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Plan cannot be pickled; pickle its problem and policy, and plan again")
+
+    def __call__(
+        self,
+        *operands: Any,
+        out: Any = None,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """Run on operands in the order of the matching function, packed in the plan's layout.
+
+        `workspace` is an array or an address; without it, the plan finds its own.
+        """
+        call = self._open(operands, stream)
+        views = [call.first]
+        for (name, _), array in zip(self._operands[1:], operands[1:], strict=False):
+            views.append(call.add(array, name))
+        for (name, spec), view in zip(self._operands, views, strict=True):
+            self._require(view, spec, name)
+        alpha, beta = self._factors(alpha, beta, out is not None)
+        specs = self.problem.results
+        results = [] if out is None else list(out) if type(out) is tuple else [out]
+        if len(results) > len(specs):
+            raise ArgumentError(f"out has {len(results)} arrays for {len(specs)} results")
+        taken = [
+            (view.ptr, spec.nbytes) for view, (_, spec) in zip(views, self._operands, strict=True)
+        ]
+        for array, spec in zip(results, specs, strict=False):
+            view = call.add(array, "out", write=True)
+            self._require(view, spec, "out")
+            _claim(taken, view.ptr, spec.nbytes, "out")
+            views.append(view)
+        scratch = None if workspace is None else self._own_workspace(call, workspace, taken)
+        given = len(results)
+        with call:
+            for spec in specs[given:]:
+                array, view = call.empty(spec.shape, spec.byte_strides, spec.dtype)
+                results.append(array)
+                views.append(view)
+            self._execute(call, tuple([view.ptr for view in views]), alpha, beta, scratch)
+        results[given:] = map(call.library.adopt, results[given:])
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def launch(
+        self,
+        *pointers: int,
+        workspace: int = 0,
+        stream: Any = 0,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+    ) -> None:
+        """Run on the addresses of the operands and then the results, doing as little as it can.
+
+        The caller answers for sizes, lifetimes and ordering. On a GPU `workspace` is required
+        unless `workspace_bytes` is 0.
+        """
+        if (pointers, workspace) != self._checked:
+            self._check_addresses(pointers, workspace)
+        if alpha != 1.0 or beta != 0.0:
+            alpha, beta = self._factors(alpha, beta, True)
+        if recording.active:
+            recording.note(self.problem)
+        if self.workspace_bytes and not workspace:
+            shared = CPU.workspace(self.workspace_bytes)
+            workspace = shared.ptr
+        with self._device.current():
+            self._run(pointers, workspace, stream_handle(stream), alpha, beta)
+
+    def _check_addresses(self, pointers: tuple[int, ...], workspace: int) -> None:
+        if self._device.kind == "profile":
+            devices.device(self._device)
+        if len(pointers) != self._count:
+            names = ", ".join([*self.problem.operands, *["out"] * len(self.problem.results)])
+            raise ArgumentError(
+                f"launch takes {self._count} pointers ({names}), not {len(pointers)}"
+            )
+        alignment, least = self._alignment, 0 if self.problem.empty else 1
+        for ptr in pointers:
+            if type(ptr) is not int or ptr % alignment or not least <= ptr < 2**64:
+                raise ArgumentError(f"pointer {ptr!r} is not a {alignment}-byte aligned address")
+        least = 1 if self.workspace_bytes and self._device is not CPU else 0
+        if (
+            type(workspace) is not int
+            or workspace % GPU_ALIGNMENT
+            or not least <= workspace < 2**64
+        ):
+            raise ArgumentError(
+                f"workspace must be the {GPU_ALIGNMENT}-byte aligned address of "
+                f"{self.workspace_bytes:,} bytes, not {workspace!r}"
+            )
+        self._checked = pointers, workspace
+
+    def _open(self, operands: tuple[Any, ...], stream: Any) -> Call:
+        count = len(self._operands)
+        if len(operands) != count and (len(operands) != count + 1 or operands[-1] is not None):
+            names = ", ".join(self.problem.operands)
+            raise ArgumentError(f"this plan takes the operands ({names}), not {len(operands)}")
+        if self._device.kind == "profile":
+            devices.device(self._device)
+        name = self._operands[0][0]
+        call = Call(operands[0], name, stream)
+        if call.device is not self._device:
+            raise ArgumentError(f"{name} is on device {call.device}, but the plan on {self.device}")
+        if self._handle and stream is None and call.first.stream is None:
+            call.stream = stream_handle(stream_of(self._handle))
+        call.allocator = self._allocator
+        return call
+
+    def _fits(self, view: View, spec: TensorSpec) -> bool:
+        """Whether the algorithm can take a view of the right shape and type as it lies."""
+        return (view.is_packed(spec) and not view.ptr % self._alignment) or not spec.size
+
+    def _require(self, view: View, spec: TensorSpec, name: str) -> None:
+        if view.shape != spec.shape or view.dtype != spec.dtype or not self._fits(view, spec):
+            require_like(view, spec, name)
+            raise ArgumentError(
+                f"{name} must be packed {spec.layout}, in native byte order and "
+                f"{self._alignment}-byte aligned; a plan never copies, but the functions do"
+            )
+
+    def _factors(self, alpha: Any, beta: Any, has_out: bool) -> tuple[float, float]:
+        alpha, beta = real(alpha, "alpha"), real(beta, "beta")
+        if (alpha != 1 or beta != 0) and not self.problem.scaled:
+            raise ArgumentError("alpha and beta need a problem with scaled=True")
+        if beta and not has_out:
+            raise ArgumentError("beta scales out, so it needs out")
+        return alpha, beta
+
+    def _own_workspace(self, call: Call, workspace: Any, taken: list[tuple[int, int]]) -> int:
+        needed = self.workspace_bytes
+        if type(workspace) is int:
+            ptr, room = workspace, needed if 0 < workspace < 2**64 else 0
+        else:
+            view = call.add(workspace, "workspace", write=True)
+            if view.dtype not in ITEMSIZE:
+                raise ArgumentError(f"workspace has type {view.dtype}; use uint8")
+            ptr, end = view.span()
+            room = end - ptr if end - ptr == view.size * ITEMSIZE[view.dtype] else 0
+        if needed and (room < needed or ptr % GPU_ALIGNMENT):
+            raise ArgumentError(
+                f"workspace must hold {needed:,} contiguous, {GPU_ALIGNMENT}-byte aligned bytes"
+            )
+        _claim(taken, ptr, needed, "workspace")
+        return ptr
+
+    def _execute(
+        self,
+        call: Call,
+        pointers: tuple[int, ...],
+        alpha: float,
+        beta: float,
+        workspace: int | None,
+    ) -> None:
+        """Queue the work inside an open call."""
+        if recording.active:
+            recording.note(self.problem)
+        if workspace is not None or not self.workspace_bytes:
+            self._run(pointers, workspace or 0, call.stream, alpha, beta)
+        else:
+            call.with_workspace(
+                self.workspace_bytes, lambda ptr: self._run(pointers, ptr, call.stream, alpha, beta)
+            )
+
+
+def require_like(view: View, spec: TensorSpec, name: str) -> None:
+    if view.dtype != spec.dtype:
+        raise ArgumentError(f"{name} has type {view.dtype}, but must have {spec.dtype}")
+    if view.shape != spec.shape:
+        raise ArgumentError(f"{name} has shape {view.shape}, but must have {spec.shape}")
+
+
+def _claim(taken: list[tuple[int, int]], ptr: int, nbytes: int, name: str) -> None:
+    """Add a run of memory that will be written to those that the call already uses."""
+    for start, length in taken:
+        if start < ptr + nbytes and ptr < start + length and nbytes and length:
+            raise ArgumentError(f"{name} overlaps another array of the call")
+    taken.append((ptr, nbytes))
+
+
+def _on_handle(run: Run, device: Target, handle: int) -> Run:
+    def on_handle(*arguments: Any) -> None:
+        with _borrowed(device, handle):
+            run(*arguments)
+
+    return on_handle

@@ -1,0 +1,190 @@
+"""What the one-call functions share: finding the plan, and copying what it cannot take."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pycudnn.arrays.dtypes import FLOATS, float_name
+from pycudnn.arrays.layouts import CHANNELS_FIRST, TensorSpec, layout_of
+from pycudnn.arrays.view import View, overlap
+from pycudnn.errors import ArgumentError
+from pycudnn.find import store
+from pycudnn.find.offers import Offers
+from pycudnn.find.policy import Policy, policy_or_default
+from pycudnn.ops import arrays
+from pycudnn.ops.plan import Plan, decide, real, require_like
+from pycudnn.problems import Problem
+from pycudnn.runtime import devices
+from pycudnn.runtime.call import Call, check_writable
+from pycudnn.runtime.cpu import CPU
+from pycudnn.runtime.device import Device
+
+_MOST_PLANS = 1024
+
+_plans: OrderedDict[tuple[Problem, Policy, Device], tuple[Plan, int]] = OrderedDict()
+_plans_lock = threading.Lock()
+
+
+def batched(view: View, name: str, rank: int | None = None) -> View:
+    """A first operand, checked, and given a batch axis if `rank` says that it lacks one."""
+    if view.dtype not in FLOATS:
+        float_name(view.dtype, name)
+    allowed = (3, 4, 5) if rank is None else (rank + 1, rank + 2)
+    if len(view.shape) not in allowed:
+        counts = " or ".join(map(str, allowed))
+        raise ArgumentError(f"{name} must have {counts} axes, but has shape {view.shape}")
+    return view.batched() if rank is not None and len(view.shape) == rank + 1 else view
+
+
+def layout_for(*views: View) -> str:
+    """The layout of the first array that has one."""
+    for view in views:
+        if layout := layout_of(view.shape, view.strides):
+            return layout
+    return CHANNELS_FIRST
+
+
+def is_scaled(alpha: Any, beta: Any) -> bool:
+    return real(alpha, "alpha") != 1 or real(beta, "beta") != 0
+
+
+def run(
+    problem: Problem,
+    call: Call,
+    operands: Sequence[View],
+    out: Any,
+    alpha: float,
+    beta: float,
+    policy: Policy | Plan | None,
+    device: Any = None,
+) -> Any:
+    """Compute `problem` from views that `call` has read. An unbatched first one is batched here,
+    and its results lose their batch axis again."""
+    unbatched = len(call.first.shape) < len(operands[0].shape)
+    for (name, spec), view in zip(problem.operands.items(), operands, strict=True):
+        if view.shape != spec.shape or view.dtype != spec.dtype:
+            require_like(view, spec, name)
+    results = [] if out is None else list(out) if type(out) is tuple else [out]
+    outs = _outs(problem, call, results, operands, unbatched)
+    if beta and not outs:
+        raise ArgumentError("beta scales out, so it needs out")
+    if not isinstance(policy, Plan):
+        policy = policy_or_default(policy)
+    target = call.device if device is None else _device(device, call)
+    given = len(results)
+    with call:
+        for spec in problem.results[given:]:
+            array, view = call.empty(
+                spec.shape[unbatched:], spec.byte_strides[unbatched:], spec.dtype
+            )
+            results.append(array)
+            outs.append(view.batched() if unbatched else view)
+        if target is call.device:
+            plan = policy if isinstance(policy, Plan) else _plan(problem, policy, call)
+            _execute(plan, call, operands, outs, float(alpha), float(beta))
+        else:
+            _there_and_back(problem, operands, outs, alpha, beta, policy, target, call.stream)
+    results[given:] = map(call.library.adopt, results[given:])
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def run_plan(
+    plan: Plan, *operands: Any, out: Any = None, alpha: float = 1.0, beta: float = 0.0
+) -> Any:
+    """Call a plan on batched operands of any strides."""
+    call = plan._open(operands, None)
+    names = list(plan.problem.operands)[1:]
+    views = [call.first, *map(call.add, operands[1:], names)]
+    return run(plan.problem, call, views, out, *plan._factors(alpha, beta, True), plan)
+
+
+def _outs(
+    problem: Problem, call: Call, given: list[Any], operands: Sequence[View], unbatched: bool
+) -> list[View]:
+    if len(given) > len(problem.results):
+        raise ArgumentError(f"out has {len(given)} arrays for {len(problem.results)} results")
+    views: list[View] = []
+    for array, spec in zip(given, problem.results, strict=False):
+        view = call.add(array, "out", write=True)
+        if view.dtype != spec.dtype or view.shape != spec.shape[unbatched:]:
+            require_like(view, replace(spec, shape=spec.shape[unbatched:]), "out")
+        view = view.batched() if unbatched else view
+        if view.strides != spec.byte_strides:
+            check_writable(view, "out")
+        for other in (*operands, *views):
+            if overlap(view, other):
+                raise ArgumentError("out overlaps an operand")
+        views.append(view)
+    return views
+
+
+def _device(device: Any, call: Call) -> Device:
+    """Where to compute, when the caller has said."""
+    if call.gpu and str(device) == "cuda":
+        return call.gpu
+    target = devices.device(device)
+    if target is not call.device and call.device is not CPU:
+        raise ArgumentError(f"device is {target}, but the arrays are on {call.device}")
+    return target
+
+
+def _plan(problem: Problem, policy: Policy, call: Call) -> Plan:
+    key = problem, policy, call.device
+    plan, generation = _plans.get(key) or (None, -1)
+    # A search since then may have found something better than what this plan was made from.
+    if plan is None or generation != store.generation:
+        choice = decide(Offers(problem, policy, call.device), call.allocate, call.stream)
+        plan = Plan(problem, call.device, choice)
+        with _plans_lock:
+            _plans.pop(key, None)
+            _plans[key] = plan, store.generation
+            if len(_plans) > _MOST_PLANS:
+                _plans.popitem(last=False)
+    return plan
+
+
+def _execute(
+    plan: Plan, call: Call, operands: Sequence[View], outs: list[View], alpha: float, beta: float
+) -> None:
+    def taken(view: View, spec: TensorSpec, read: bool) -> View:
+        packed = call.temporary(spec)
+        if read:
+            call.copy(view, packed)
+        return packed
+
+    pointers, copied = [], []
+    for view, (_, spec) in zip(operands, plan._operands, strict=True):
+        pointers.append((view if plan._fits(view, spec) else taken(view, spec, True)).ptr)
+    for view, spec in zip(outs, plan.problem.results, strict=True):
+        if plan._fits(view, spec):
+            pointers.append(view.ptr)
+        else:
+            packed = taken(view, spec, beta != 0)
+            pointers.append(packed.ptr)
+            copied.append((packed, view))
+    plan._execute(call, tuple(pointers), alpha, beta, None)
+    for packed, view in copied:
+        call.copy(packed, view)
+
+
+def _there_and_back(
+    problem: Problem,
+    operands: Sequence[View],
+    outs: list[View],
+    alpha: float,
+    beta: float,
+    policy: Policy | Plan,
+    gpu: Device,
+    stream: int,
+) -> None:
+    """Compute on a GPU from host arrays."""
+    names = list(problem.operands)
+    sent = [arrays.to_device(view.numpy(), gpu) for view in operands]
+    out = arrays.to_device(outs[0].numpy(), gpu) if beta else None
+    call = Call(sent[0], names[0], stream)
+    views = [call.first, *map(call.add, sent[1:], names[1:])]
+    found = run(problem, call, views, out, alpha, beta, policy)
+    for view, result in zip(outs, found if type(found) is tuple else (found,), strict=True):
+        view.numpy()[...] = result.numpy()

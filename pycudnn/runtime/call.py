@@ -1,0 +1,226 @@
+"""One call's arrays, device and stream, and the ordering between them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Self
+
+from pycudnn.arrays.dtypes import ITEMSIZE
+from pycudnn.arrays.layouts import Shape, TensorSpec
+from pycudnn.arrays.reading import library_of, read
+from pycudnn.arrays.view import HOST, SOME_GPU, View, repeats_elements
+from pycudnn.errors import ArgumentError, DeviceError
+from pycudnn.runtime import devices, driver, streams
+from pycudnn.runtime.cpu import CPU
+from pycudnn.runtime.device import GPU_ALIGNMENT, Buffer, Copy, Device, Epilogue
+from pycudnn.runtime.device_array import DeviceArray
+from pycudnn.runtime.gpu import Gpu
+from pycudnn.runtime.libraries import BY_NAME, PLAIN
+from pycudnn.runtime.memory import Memory
+from pycudnn.runtime.streams import DEFAULT, Queue
+
+# allocator(nbytes, stream) returns an array, or anything with a `ptr`, that owns that much memory
+# on the plan's device. Dropping it must free the memory in order on that stream.
+Allocator = Callable[[int, int], Any]
+
+
+class Call:
+    """The first array settles the device, the library of the results and the default stream.
+
+    `add` the others, then do the work inside a `with` block, which orders it after all that is
+    pending on the arrays, and their owners' later work after it.
+    """
+
+    allocator: Allocator | None = None
+    gpu: Gpu | None = None
+    _queue: Queue | None = None  # stays None on the CPU, and while a graph is captured
+
+    def __init__(self, first: Any, name: str, stream: Any = None) -> None:
+        asked = None if stream is None else streams.stream_handle(stream)
+        self._first_name = name
+        self._foreign: list[View] = []  # another library's memory on a GPU
+        self._own: list[tuple[Memory, bool]] = []
+        self._temporaries: list[Buffer] = []
+        self.library = BY_NAME.get(library_of(type(first)), PLAIN)  # type: ignore[arg-type]
+        self.first = view = self._read(first, name, asked or DEFAULT, False)
+        self.device: Device = CPU
+        if view.device != HOST:
+            self.device = self.gpu = devices.gpu(view.device)
+        self.stream = (view.stream or DEFAULT) if asked is None else asked
+
+    def add(self, array: Any, name: str, write: bool = False) -> View:
+        view = self._read(array, name, self.stream, write)
+        if view.device != self.first.device:
+            place = "cpu" if view.device == HOST else f"cuda:{view.device}"
+            raise ArgumentError(
+                f"{name} is on device {place}, but {self._first_name} is on {self.device}"
+            )
+        if write and view.readonly:
+            raise ArgumentError(f"{name} is read-only")
+        return view
+
+    def _read(self, array: Any, name: str, stream: int, write: bool) -> View:
+        view = array._pycudnn_view if type(array) is DeviceArray else read(array, name, stream)
+        if type(view.owner) is Memory:
+            self._own.append((view.owner, write))
+        elif view.device != HOST:
+            library = BY_NAME.get(library_of(type(view.owner)), PLAIN)  # type: ignore[arg-type]
+            if library.manages_gpu:
+                view.stream = library.stream(view.device)
+            else:
+                view = _located(view, name)
+            self._foreign.append(view)
+        return view
+
+    def __enter__(self) -> Self:
+        if gpu := self.gpu:
+            self._context = gpu.current()
+            self._context.__enter__()
+            try:
+                self._begin(gpu)
+            except BaseException:
+                self._context.__exit__(None, None, None)
+                raise
+        return self
+
+    def _begin(self, gpu: Gpu) -> None:
+        if self.stream and driver.is_capturing(self.stream):
+            return  # a capture admits no tie to other streams; its author does the ordering
+        self._queue = queue = gpu.queue(self.stream)
+        if gpu.holds.pending:
+            gpu.holds.drop_finished()
+        for memory, write in self._own:
+            memory.use(queue, write)
+        if self._foreign:
+            for other in self._other_streams():
+                streams.order(gpu, other, self.stream)
+
+    def _other_streams(self) -> set[int]:
+        return {view.stream for view in self._foreign if view.stream is not None} - {self.stream}
+
+    def __exit__(self, *exception: Any) -> None:
+        if gpu := self.gpu:
+            try:
+                if self._queue:
+                    self._queue.mark()
+                    if self._foreign:
+                        self._hand_back(gpu)
+                self._temporaries.clear()
+            finally:
+                self._context.__exit__(None, None, None)
+
+    def _hand_back(self, gpu: Gpu) -> None:
+        for other in self._other_streams():
+            streams.order(gpu, self.stream, other)
+        # PyTorch and CuPy free in order on the streams just handed to; others may free at once.
+        owners = [view.owner for view in self._foreign]
+        if any(library_of(type(owner)) not in ("torch", "cupy") for owner in owners):  # type: ignore[arg-type]
+            gpu.holds.keep(owners, self.stream)
+
+    @property
+    def borrows_memory(self) -> bool:
+        """Whether scratch comes from the caller's allocator or library rather than from ours."""
+        if self.allocator:
+            return True
+        ordered = self._queue is not None or self.first.stream == self.stream
+        return self.gpu is not None and self.library.manages_gpu and ordered
+
+    def allocate(self, nbytes: int, stream: int) -> Buffer:
+        """Memory for use within the call."""
+        if self.allocator:
+            return borrow(self.allocator, nbytes, stream, self.device)
+        if self.borrows_memory:
+            array, ptr = self.library.empty((nbytes,), (1,), "uint8", self.device.ordinal)
+            return Buffer(ptr, nbytes, array)
+        return self.device.allocate(nbytes, stream)
+
+    def scratch(self, nbytes: int) -> int:
+        """The address of memory that lasts until the call ends."""
+        self._temporaries.append(self.allocate(nbytes, self.stream))
+        return self._temporaries[-1].ptr
+
+    def temporary(self, spec: TensorSpec) -> View:
+        return View.packed(spec, self.scratch(spec.nbytes), self.device.ordinal)
+
+    def with_workspace(self, nbytes: int, work: Callable[[int], None]) -> None:
+        """Call `work` with the address of a workspace."""
+        if self.borrows_memory or (self.gpu and not self._queue):
+            work(self.scratch(nbytes))  # in a capture, this memory becomes the graph's own
+        elif self.gpu and self._queue:
+            with self._queue.lock:
+                work(self.gpu.workspace(self._queue, nbytes).ptr)
+        else:
+            buffer = CPU.workspace(nbytes)
+            work(buffer.ptr)
+
+    def empty(self, shape: Shape, strides: Shape, dtype: str) -> tuple[Any, View]:
+        """A new result; pass it through `library.adopt` once the call has ended."""
+        ordinal = self.device.ordinal
+        if self.gpu is None or self.library.manages_gpu:
+            array, ptr = self.library.empty(shape, strides, dtype, ordinal)
+            return array, View(ptr, shape, strides, dtype, ordinal)
+        if self._queue is None:
+            raise DeviceError("pass out= while a CUDA graph is being captured")
+        nbytes = math.prod(shape) * ITEMSIZE[dtype]
+        lent = borrow(self.allocator, nbytes, self.stream, self.gpu) if self.allocator else None
+        memory = Memory(self.gpu.pool, nbytes, self._queue, lent)
+        view = View(memory.ptr, shape, strides, dtype, ordinal, owner=memory)
+        return DeviceArray(view), view
+
+    def copy(self, source: View, target: View, alpha: float = 1.0, beta: float = 0.0) -> None:
+        """target = alpha * source + beta * target, for any strides, alignment and byte order."""
+        scaled = alpha != 1 or beta != 0
+        copy = _copier(self.device, _pattern(source), _pattern(target), scaled)
+        copy(source.ptr - source.ptr % 8, target.ptr - target.ptr % 8, self.stream, 0, alpha, beta)
+
+
+def _pattern(view: View) -> tuple[Any, ...]:
+    return view.ptr % 8, view.shape, view.strides, view.dtype, view.device, False, view.swapped
+
+
+@lru_cache(maxsize=512)
+def _copier(device: Device, source: tuple[Any, ...], target: tuple[Any, ...], scaled: bool) -> Copy:
+    return device.copier(View(*source), View(*target), Epilogue(scaled=scaled))
+
+
+def check_writable(view: View, name: str) -> None:
+    if repeats_elements(view):
+        raise ArgumentError(f"{name} overlaps itself, as a broadcast array does")
+
+
+def borrow(allocator: Allocator, nbytes: int, stream: int, device: Device) -> Buffer:
+    """Memory from a caller's allocator."""
+    owner = allocator(max(nbytes, 1), stream)
+    ptr = owner.ptr if hasattr(owner, "ptr") else read(owner, "allocator's result", stream).ptr
+    if not ptr or (device.kind == "cuda" and int(ptr) % GPU_ALIGNMENT):
+        raise ArgumentError(f"allocator must give {GPU_ALIGNMENT}-byte aligned memory, not {ptr!r}")
+    return Buffer(int(ptr), nbytes, owner)
+
+
+def _located(view: View, name: str) -> View:
+    """A view that came by protocol, checked against the allocation that it points into."""
+    stream = None if view.stream is None else streams.stream_handle(view.stream)
+    if not view.size or view.dtype not in ITEMSIZE:
+        ordinal = devices.current_ordinal() if view.device == SOME_GPU else view.device
+        return replace(view, device=ordinal, stream=stream)
+    driver.refuse_fork()
+    names = driver.api().CUpointer_attribute
+    try:
+        with devices.gpu(max(view.device, 0) or devices.current_ordinal()).current():
+            ordinal, start, size = (
+                int(
+                    driver.call(
+                        "cuPointerGetAttribute", names[f"CU_POINTER_ATTRIBUTE_{key}"], view.ptr
+                    )
+                )
+                for key in ("DEVICE_ORDINAL", "RANGE_START_ADDR", "RANGE_SIZE")
+            )
+    except (DeviceError, OverflowError):
+        raise ArgumentError(f"{name} points to {view.ptr:#x}, which is no GPU's memory") from None
+    low, high = view.span()
+    if low < start or high > start + size:
+        raise ArgumentError(
+            f"{name}, with shape {view.shape} and strides {view.strides}, reaches outside its memory"
+        )
+    return replace(view, device=ordinal, stream=stream)
