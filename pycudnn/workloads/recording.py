@@ -1,15 +1,44 @@
 """Capturing the problems that a program poses."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from pycudnn.problems import Problem
-from pycudnn.workloads.workload import Workload
+from pycudnn.workloads.layer import Layer
+from pycudnn.workloads.workload import Workload, numbered
 
-# The open recordings, each a set in order of first use. Callers skip `note` while it is empty.
-active: list[dict[Problem, None]] = []
+
+class _Recording(Workload):
+    def __init__(self) -> None:
+        self.calls: Counter[Any] = Counter()
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return tuple(numbered(dict(self.calls)))
+
+
+# Callers skip `note` while this is empty.
+active: list[_Recording] = []
 
 
 def note(problem: Problem) -> None:
-    for seen in active.copy():
-        seen[problem] = None
+    if not problem.empty:
+        for recording in active.copy():
+            recording.calls[problem] += 1
+
+
+@contextmanager
+def record() -> Iterator[Workload]:
+    """Collect the problems that pycudnn runs during the block, in any thread.
+
+    `workload.save(path)` then writes a file for `pycudnn tune`, and `pycudnn.find.tune` takes the
+    workload as it is.
+    """
+    recording = _Recording()
+    active.append(recording)
+    try:
+        yield recording
+    finally:
+        active.remove(recording)

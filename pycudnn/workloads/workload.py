@@ -1,45 +1,74 @@
-"""A named list of layers, and the problems that their passes pose."""
+"""A list of named layers."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from pycudnn.problems import ConvProblem
-from pycudnn.problems.conv import DIRECTIONS
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One pass of one layer of a network."""
-
-    network: str
-    name: str
-    problem: ConvProblem
+from pycudnn.errors import ArgumentError
+from pycudnn.workloads.layer import PASSES, AnyProblem, Layer, kind_of
 
 
-@dataclass(frozen=True)
 class Workload:
-    """Layers as their forward problems."""
+    """Layers to tune. Iterating gives their problems, so `pycudnn.find.tune` takes one."""
 
-    layers: tuple[Layer, ...]
+    def __init__(self, layers: Iterable[Layer] = ()) -> None:
+        self._layers = tuple(layers)
+
+    @staticmethod
+    def of(problems: Iterable[AnyProblem]) -> "Workload":
+        """Exactly these problems, with repeats counted."""
+        return Workload(numbered(Counter(problems)))
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self._layers
+
+    def __iter__(self) -> Iterator[AnyProblem]:
+        return (layer.problem for layer in self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __repr__(self) -> str:
+        return f"<Workload of {len(self)} layers>"
 
     def passes(
         self,
         *,
-        directions: Sequence[str] = DIRECTIONS,
-        dtype: str = "float32",
-        layout: str = "channels_first",
+        directions: Collection[str] = PASSES,
+        dtype: str | None = None,
+        layout: str | None = None,
         batch: int | None = None,
     ) -> Iterator[Layer]:
-        """Every layer in each of `directions`, at its own batch size unless one is given."""
+        """Each layer's passes among `directions`. The other options override the layer's own."""
         for layer in self.layers:
-            shape = layer.problem.input_shape
-            shape = (batch or shape[0], *shape[1:])
-            for direction in directions:
-                problem = replace(
-                    layer.problem,
-                    input_shape=shape,
-                    dtype=dtype,
-                    layout=layout,
-                    direction=direction,
-                )
-                yield replace(layer, problem=problem)
+            problem = layer.problem
+            changes: dict[str, Any] = {
+                "dtype": dtype or problem.dtype,
+                "layout": layout or problem.layout,
+                "input_shape": (batch or problem.input_shape[0], *problem.input_shape[1:]),
+            }
+            changed = replace(layer, problem=replace(problem, **changes))
+            yield from changed.passes(directions)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a CSV file that `pycudnn tune` reads."""
+        from pycudnn.workloads import csv_file
+
+        if Path(path).suffix.lower() == ".onnx":
+            raise ArgumentError(f"a workload is saved as CSV, so {path} would be misread as ONNX")
+        csv_file.write(Path(path), self.layers)
+
+
+def numbered(calls: Mapping[AnyProblem, int]) -> Iterator[Layer]:
+    """Layers named "conv1", "conv2", "max1" and so on; the passes of one layer share a name."""
+    numbers: dict[str, dict[object, int]] = {}
+    for problem, count in calls.items():
+        kind = kind_of(problem)
+        shared = ("input_shape", "weight_shape", "kernel_size", "stride", "padding", "dilation")
+        geometry = tuple(getattr(problem, name, None) for name in shared)
+        known = numbers.setdefault(kind, {})
+        yield Layer("", f"{kind}{known.setdefault(geometry, len(known) + 1)}", problem, count)

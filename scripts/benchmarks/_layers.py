@@ -9,7 +9,7 @@ from pycudnn import workloads
 
 def layers(options: Namespace, kind: type) -> Iterator[tuple[str, str, Any]]:
     """The name, group and problem of each row. Layouts alternate, so a short run has them all."""
-    workload = workloads.builtin(options.workload)
+    workload = workloads.load(options.workload, batch=options.batch)
     by_layout = [
         workload.passes(
             directions=options.passes, dtype=options.dtype, layout=layout, batch=options.batch

@@ -80,7 +80,7 @@ class Report:
         lines += [
             "## Geometric means",
             "",
-            f"Above 1 is faster. No row counts above {MOST_RATIO}x.",
+            f"Above 1 is faster; no row counts over {MOST_RATIO}x.",
         ]
         lines += ["", *_table(["Suite", "Group", "Against", "Rows", "Mean", "Least"], means)]
         if failures := sum(bool(row["failure"]) for row in self.rows):

@@ -9,7 +9,8 @@ from pycudnn import workloads
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_every_layer_and_pass_has_a_cudnn_plan(dtype, layout):
-    passes = list(workloads.builtin("all").passes(dtype=dtype, layout=layout))
+    passes = workloads.builtin("all").passes(dtype=dtype, layout=layout)
+    passes = [layer for layer in passes if isinstance(layer.problem, pycudnn.ConvProblem)]
     assert len(passes) == 46 * 3
     policy = pycudnn.Policy(backends=("graph",))
     for layer in passes:

@@ -1,0 +1,195 @@
+"""A layer as a row of named cells, and back."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pycudnn.arrays.dtypes import FLOATS
+from pycudnn.arrays.layouts import LAYOUTS
+from pycudnn.errors import Error
+from pycudnn.problems import BiasProblem, ConvProblem, PoolProblem, conv, pool
+from pycudnn.problems.arguments import LARGEST
+from pycudnn.workloads.layer import OPEN, AnyProblem, Layer, kind_of
+
+_AXES = "dhw"
+COLUMNS = (
+    *("network", "layer", "kind", "n", "c", *_AXES, "k", "kd", "kh", "kw"),
+    *(f"{name}_{axis}" for name in ("stride", "pad", "pad_after", "dilation") for axis in _AXES),
+    *("groups", "mode", "bias", "activation"),
+    *("ceil_mode", "return_indices", "count_include_pad", "divisor_override"),
+    *("direction", "dtype", "layout", "scaled", "calls"),
+    *("stride", "pad", "dilation"),  # for all axes at once
+)
+_DIRECTIONS = {"conv": conv.DIRECTIONS, "bias": ("backward_bias",)}
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+# Spreadsheets may add decimals and group thousands. "1,000" could be either, and is refused.
+_WHOLE = re.compile(r"([+-]?\d{1,12})(?:[.,]0{1,2}|[.,]0{4,})?")
+_GROUPED = re.compile(r"(?!\d+,000$)[1-9]\d{0,2}(?:[,\s']\d{3}){1,3}")
+# A spreadsheet would take these for the start of a formula; an apostrophe keeps the cell text.
+_NEEDS_APOSTROPHE = re.compile(r"'*[=+\-@\s]")
+
+
+class CellError(Exception):
+    """What is wrong with a row, starting with the column."""
+
+    def __init__(self, column: str, reason: str) -> None:
+        super().__init__(f"column {column}: {reason}")
+
+
+class _Cells:
+    def __init__(self, cells: Mapping[str, str]) -> None:
+        self._cells = cells
+
+    def __contains__(self, column: str) -> bool:
+        return bool(self._cells.get(column))
+
+    def name(self, column: str) -> str:
+        text = self._cells.get(column, "")
+        return text[1:] if text[:1] == "'" and _NEEDS_APOSTROPHE.match(text) else text
+
+    def integer(self, column: str, default: int | None = None, least: int = 1) -> int:
+        text = self._cells.get(column)
+        if not text:
+            if default is None:
+                raise CellError(column, "has no size" if text == "" else "the header lacks it")
+            return default
+        if whole := _WHOLE.fullmatch(text):
+            number = int(whole[1])
+        elif _GROUPED.fullmatch(text):
+            number = int(re.sub(r"\D", "", text))
+        else:
+            raise CellError(column, f"{text[:40]!r} is not a whole number in plain digits")
+        if not least <= number <= LARGEST:
+            raise CellError(column, f"must be from {least} to {LARGEST}, not {number}")
+        return number
+
+    def choice(self, column: str, choices: Sequence[str], default: str) -> str:
+        text = self._cells.get(column) or default
+        word = re.sub(r"[\s-]+", "_", text.lower())
+        if word not in choices:
+            raise CellError(column, f"{text[:40]!r} is not one of {', '.join(choices)}")
+        return word
+
+    def flag(self, column: str, default: bool = False) -> bool:
+        if _WHOLE.fullmatch(self._cells.get(column, "")) and self.integer(column, least=0) < 2:
+            return bool(self.integer(column, least=0))
+        return _FLAGS[self.choice(column, list(_FLAGS), str(default))]
+
+    def per_axis(self, name: str, axes: str, defaults: Sequence[int], least: int = 1) -> list[int]:
+        return [
+            self.integer(f"{name}_{axis}", self.integer(name, default, least), least)
+            for axis, default in zip(axes, defaults, strict=True)
+        ]
+
+
+def layer_of(row: Mapping[str, str], default_name: str) -> Layer:
+    """The layer in a row, whose cells are stripped text."""
+    cells = _Cells(row)
+    return Layer(
+        cells.name("network"),
+        cells.name("layer") or default_name,
+        _problem(cells),
+        cells.integer("calls", 1),
+        frozenset(name for name in OPEN if name not in cells),
+    )
+
+
+def _problem(cells: _Cells) -> AnyProblem:
+    kind = cells.choice("kind", ("conv", *pool.KINDS, "bias"), "conv")
+    # Layers with fewer axes leave depth, and then height, empty.
+    axes = next((_AXES[i:] for i, a in enumerate("dh") if a in cells or f"k{a}" in cells), "w")
+    directions = _DIRECTIONS.get(kind, pool.DIRECTIONS)
+    options: dict[str, Any] = {
+        "input_shape": tuple(cells.integer(column) for column in "nc" + axes),
+        "dtype": cells.choice("dtype", FLOATS, "float32"),
+        "layout": cells.choice("layout", LAYOUTS, "channels_first"),
+        "direction": cells.choice("direction", directions, directions[0]),
+        "scaled": cells.flag("scaled"),
+    }
+    if kind == "bias":
+        return BiasProblem(**options)
+
+    kernel, ones = [cells.integer(f"k{axis}") for axis in axes], [1] * len(axes)
+    before = cells.per_axis("pad", axes, [0] * len(axes), least=0)
+    after = cells.per_axis("pad_after", axes, before, least=0)
+    options["padding"] = list(zip(before, after, strict=True))
+    options["stride"] = cells.per_axis("stride", axes, ones if kind == "conv" else kernel)
+    options["dilation"] = cells.per_axis("dilation", axes, ones)
+    if kind == "conv":
+        options |= _convolution_options(cells, kernel)
+    else:
+        options |= _pooling_options(cells, kind, kernel)
+    try:
+        return ConvProblem(**options) if kind == "conv" else PoolProblem(**options)
+    except Error as error:
+        raise CellError(_culprits(str(error), cells, axes, kernel, options), str(error)) from None
+
+
+def _convolution_options(cells: _Cells, kernel: list[int]) -> dict[str, Any]:
+    if "k" not in cells:
+        raise CellError("k", "a convolution needs its number of filters; pooling needs a kind")
+    channels, filters, groups = cells.integer("c"), cells.integer("k"), cells.integer("groups", 1)
+    if channels % groups or filters % groups:
+        raise CellError("groups", f"{groups} must divide both c = {channels} and k = {filters}")
+    return {
+        "weight_shape": (filters, channels // groups, *kernel),
+        "groups": groups,
+        "mode": cells.choice("mode", conv.MODES, conv.MODES[0]),
+        "bias": cells.flag("bias"),
+        "activation": "relu"
+        if cells.choice("activation", ("none", "relu"), "none") == "relu"
+        else None,
+    }
+
+
+def _pooling_options(cells: _Cells, kind: str, kernel: list[int]) -> dict[str, Any]:
+    divisor = "divisor_override"
+    return {
+        "kind": kind,
+        "kernel_size": kernel,
+        "ceil_mode": cells.flag("ceil_mode"),
+        "return_indices": cells.flag("return_indices"),
+        "count_include_pad": cells.flag("count_include_pad", True),
+        divisor: cells.integer(divisor, least=-LARGEST) if divisor in cells else None,
+    }
+
+
+def _culprits(
+    message: str, cells: _Cells, axes: str, kernel: list[int], options: dict[str, Any]
+) -> str:
+    """The columns to look at for a problem that was refused."""
+    if "larger than" in message:
+        spans = options["input_shape"][2:], kernel, options["dilation"], options["padding"]
+        return ", ".join(
+            f"k{axis}"
+            for axis, size, k, dilation, pads in zip(axes, *spans, strict=True)
+            if (k - 1) * dilation >= size + sum(pads)
+        )
+    words = re.findall(r"\w{3,}", message.replace("padding", "pad"))
+    named = [column for column in COLUMNS if column in cells and column.startswith(tuple(words))]
+    return ", ".join(named or "nc" + axes)
+
+
+def rows_of(layer: Layer) -> list[dict[str, Any]]:
+    """The cells that `layer_of` reads back. A transposed layer takes a row for each pass."""
+    problem = layer.problem
+    if "direction" in layer.open and problem.direction == "backward_data":
+        return [row for each in layer.passes(conv.DIRECTIONS) for row in rows_of(each)]
+    axes = _AXES[5 - len(problem.input_shape) :]
+    row: dict[str, Any] = {"kind": kind_of(problem), "calls": layer.calls}
+    for column, text in (("network", layer.network), ("layer", layer.name)):
+        row[column] = "'" * bool(_NEEDS_APOSTROPHE.match(text)) + text
+    row |= zip("nc" + axes, problem.input_shape, strict=True)
+    if isinstance(problem, ConvProblem):
+        row["k"] = problem.weight_shape[0]
+    if not isinstance(problem, BiasProblem):
+        before, after = zip(*problem.padding, strict=True)
+        per_axis = {"k": problem.kernel_size, "stride_": problem.stride, "pad_": before}
+        per_axis |= {"pad_after_": after, "dilation_": problem.dilation}
+        for prefix, values in per_axis.items():
+            row |= {prefix + axis: value for axis, value in zip(axes, values, strict=True)}
+    for column in COLUMNS[COLUMNS.index("groups") : COLUMNS.index("calls")]:
+        value = getattr(problem, column, None)
+        if value is not None and column not in layer.open:
+            row[column] = int(value) if isinstance(value, bool) else value
+    return [row]
