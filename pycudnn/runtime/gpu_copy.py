@@ -7,7 +7,7 @@ from pycudnn.arrays.view import View
 from pycudnn.runtime import kernels
 from pycudnn.runtime.device import Copy, Epilogue, Target
 
-_MAX_AXES = 8
+_MAX_AXES = 10
 _VECTOR_BYTES = 16
 _TILE = 8  # elements, at most, on a side
 
@@ -59,7 +59,7 @@ def _merged_axes(source: View, target: View, keep_channels: bool) -> list[_Axis]
     axes = [
         _Axis(size, given, step // units[0], stride // units[1], keep_channels and index == 1)
         for index, (size, given, step, stride) in enumerate(columns)
-        if size > 1
+        if size > 1 or not given
     ]
     merged: list[_Axis] = []
     for axis in sorted(axes, key=lambda axis: abs(axis.target)):

@@ -5,7 +5,7 @@
 // by ROW, by COLUMN (which transposes), or by ELEMENT. SOURCE and TARGET are the types.
 
 enum Load { ELEMENT, ROW, COLUMN };
-constexpr int MAX_AXES = 8;
+constexpr int MAX_AXES = 10;
 
 // What one step along an axis adds to each coordinate.
 struct Step { int64 source, target, row, column, channel; };

@@ -1,0 +1,95 @@
+"""Rewrites by name, and their compositions."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pycudnn.backends.base import Candidate, Run
+from pycudnn.errors import ArgumentError, NoAlgorithmError, OutOfMemoryError
+from pycudnn.problems import Problem
+from pycudnn.rewrites import copies, flatten, splitting, stems
+from pycudnn.rewrites.running import Schedule
+from pycudnn.rewrites.stage import Stage
+from pycudnn.runtime.device import Target
+
+_AXES = "(?=.)(d?h?w?)"
+_LENGTHS = "".join(f"(?:-{letter}([1-9][0-9]{{0,9}}))?" for letter in "ndhw")
+_MOST_STEPS = 12
+
+# Each function takes the problem and then the groups of its pattern.
+_REWRITES: dict[str, Callable[..., Stage]] = {
+    "float32": copies.float32,
+    "pad": copies.pad,
+    "(channels_first|channels_last)": copies.layout,
+    "align(4|8|16|32|64)": copies.align,
+    "flat": flatten.flat,
+    f"fold-{_AXES}": stems.fold,
+    f"s2d-{_AXES}": stems.space_to_depth,
+    f"spread-{_AXES}": stems.spread,
+    "block([1-9][0-9]?)": stems.block,
+    f"split{_LENGTHS}": splitting.split,
+}
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A problem as the easier problem `inner`, with copies that take `scratch_bytes`."""
+
+    name: str
+    stages: tuple[Stage, ...]  # outermost first; each has its own round of copies
+
+    @property
+    def inner(self) -> Problem:
+        return self.stages[-1].inner
+
+    @cached_property
+    def _schedules(self) -> list[Schedule]:
+        return [Schedule(stage) for stage in self.stages]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(schedule.scratch_bytes for schedule in self._schedules)
+
+    def wrap(self, device: Target, inner: Candidate) -> Candidate:
+        """Extend a candidate for `inner` to the whole problem."""
+
+        def build() -> Run:
+            run = inner.build()
+            for schedule in reversed(self._schedules):
+                run = schedule.build(device, run)
+            return run
+
+        return replace(
+            inner,
+            algorithm=f"{self.name}+{inner.algorithm}",
+            workspace_bytes=self.scratch_bytes + inner.workspace_bytes,
+            build=build,
+        )
+
+
+def rewrite(problem: Problem, name: str) -> Rewrite:
+    """The rewrite of that name; "a+b" applies b to the inner problem of a."""
+    steps: list[Stage] = []
+    parts = name.split("+")
+    if len(parts) > _MOST_STEPS:
+        raise NoAlgorithmError(f"a name joins at most {_MOST_STEPS} rewrites, not {len(parts)}")
+    for part in parts:
+        steps.append(_step(steps[-1].inner if steps else problem, part))
+    stages = [steps.pop()]
+    for step in reversed(steps):
+        joined = step.then(stages[0])
+        stages[:1] = [joined] if joined else [step, stages[0]]
+    return Rewrite(name, tuple(stages))
+
+
+def _step(problem: Problem, name: str) -> Stage:
+    for pattern, function in _REWRITES.items():
+        if found := re.fullmatch(pattern, name):
+            try:
+                return function(problem, *found.groups())
+            except (ArgumentError, NoAlgorithmError, OutOfMemoryError) as error:
+                raise NoAlgorithmError(f"rewrite {name} does not apply: {error}") from None
+    raise NoAlgorithmError(
+        f"no rewrite is called {name!r}; pycudnn.find.candidates lists the names for a problem"
+    )

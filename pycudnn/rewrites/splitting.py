@@ -1,0 +1,86 @@
+"""A convolution as equal pieces along the batch and the spatial axes."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from pycudnn.errors import NoAlgorithmError
+from pycudnn.problems import ConvProblem, Problem
+from pycudnn.rewrites.stage import Stage, convolution, spatial_axes, unmoved
+from pycudnn.runtime.placement import Placement
+
+MOST_PIECES = 1 << 16
+
+
+class _Cut(NamedTuple):
+    """How one axis is cut. Piece `i` starts at `first + i * advance`, in "x" and in "y"."""
+
+    axis: int
+    count: int
+    size: int  # of "x"
+    padding: tuple[int, int]
+    first: dict[str, int]
+    advance: dict[str, int]
+
+
+def split(problem: Problem, *lengths: str | None) -> Stage:
+    """Pieces of so many samples and so many strides of d, h and w; None leaves an axis whole.
+
+    Pieces that overhang are filled up with zeros, so that one algorithm serves them all.
+    """
+    outer = convolution(problem)
+    cuts = [
+        _cut(outer, 0 if letter == "n" else spatial_axes(outer, letter)[0] + 2, int(length))
+        for letter, length in zip("ndhw", lengths, strict=True)
+        if length
+    ]
+    pieces = math.prod(cut.count for cut in cuts)
+    if not cuts or min(cut.count for cut in cuts) < 2:
+        raise NoAlgorithmError("each axis that it names must make at least two pieces")
+    if pieces > MOST_PIECES:
+        raise NoAlgorithmError(f"it makes {pieces:,} pieces, and the most is {MOST_PIECES:,}")
+    shape, padding = list(outer.input_shape), list(outer.padding)
+    for cut in cuts:
+        shape[cut.axis] = cut.size
+        if cut.axis:
+            padding[cut.axis - 2] = cut.padding
+    inner = replace(outer.plain(), input_shape=tuple(shape), padding=tuple(padding))
+    whole = unmoved(outer, inner)
+
+    def placements(piece: int) -> tuple[Placement, ...]:
+        moved = dict(whole)
+        for cut in reversed(cuts):
+            piece, index = divmod(piece, cut.count)
+            for role in "xy":
+                start = cut.first[role] + index * cut.advance[role]
+                size, _, _, _, extent = whole[role].axes[cut.axis]
+                low, high = (min(max(end, 0), extent) for end in (start, start + size))
+                moved[role] = moved[role].moved(cut.axis, start=start, low=low, high=high)
+        return tuple(moved[role] for role in outer.roles)
+
+    return Stage(outer, inner, placements, pieces, shared=outer.roles.index("w"))
+
+
+def extent(problem: ConvProblem, axis: int) -> int:
+    """How many samples or strides an axis has to share out."""
+    if axis and problem.direction == "backward_data":
+        return -(-problem.input_shape[axis] // problem.stride[axis - 2])
+    return problem.output_shape[axis]
+
+
+def _cut(problem: ConvProblem, axis: int, length: int) -> _Cut:
+    count = -(-extent(problem, axis) // length)
+    if axis == 0:
+        return _Cut(0, count, length, (0, 0), {"x": 0, "y": 0}, {"x": length, "y": length})
+    stride, before = problem.stride[axis - 2], problem.padding[axis - 2][0]
+    reach = problem.dilation[axis - 2] * (problem.kernel_size[axis - 2] - 1) + 1
+    advance = {"x": length * stride, "y": length}
+    if problem.direction != "backward_data":
+        size = (length - 1) * stride + reach
+        return _Cut(axis, count, size, (0, 0), {"x": -before, "y": 0}, advance)
+    # The result is "x", so the halo goes to "y": all the outputs whose windows meet the piece.
+    first = min(-((reach - 1 - before) // stride), before // stride)
+    last = max(first, length + (before - 1) // stride)
+    ahead = before - first * stride
+    behind = max(0, (last - first - length) * stride + reach - ahead)
+    return _Cut(axis, count, length * stride, (ahead, behind), {"x": 0, "y": first}, advance)

@@ -1,0 +1,88 @@
+"""Describing a placement to the fold kernels."""
+
+import math
+from collections.abc import Sequence
+
+from pycudnn.arrays.dtypes import ITEMSIZE
+from pycudnn.runtime import kernels
+from pycudnn.runtime.device import Copy, Epilogue, Target
+from pycudnn.runtime.placement import Placement
+
+_WIDTH = 8  # channels that a gathering thread stores at once
+_ROWS = 8
+
+
+def gatherer(device: Target, placement: Placement) -> Copy:
+    """See `transfers.gatherer`. The inner tensor must be 16-byte aligned."""
+    inner = placement.inner
+    width = _WIDTH if inner.strides[1] == 1 and inner.shape[1] % _WIDTH == 0 else 1
+    planes, rows, columns = _spatial(inner.shape)
+    grid = inner.shape[0], planes, -(-rows // _ROWS), columns, inner.shape[1] // width
+    macros = {"GATHER": True, "WIDTH": width, "ROWS": _ROWS}
+    launch, origin = _launch(device, placement, grid, macros, relu=False), placement.window.ptr
+
+    def gather(source: int, target: int, stream: int, *unused: float) -> None:
+        launch(stream, 1.0, 0.0, source + origin, target, 0)
+
+    return gather
+
+
+def scatterer(device: Target, placement: Placement, epilogue: Epilogue) -> Copy:
+    """See `transfers.scatterer`."""
+    window = placement.window
+    grid = window.shape[0], *_spatial(window.shape), window.shape[1]
+    launch = _launch(device, placement, grid, {"GATHER": False}, epilogue.relu)
+
+    def scatter(
+        source: int, target: int, stream: int, bias: int = 0, alpha: float = 1, beta: float = 0, /
+    ) -> None:
+        launch(stream, alpha, beta, target + window.ptr, source, bias)
+
+    return scatter
+
+
+def _spatial(shape: Sequence[int]) -> tuple[int, ...]:
+    return (1, 1, *shape[2:])[-3:]
+
+
+def _launch(
+    device: Target, placement: Placement, grid: Sequence[int], macros: dict[str, int], relu: bool
+) -> kernels.Launch:
+    """`grid` counts the threads along the batch, the three spatial axes and the channels."""
+    window, inner = placement.window, placement.inner
+    strides = [stride // ITEMSIZE[window.dtype] for stride in window.strides]
+    spatial = _spatial_axes(len(inner.shape))
+    threads = math.prod(grid)
+    constants = [threads, relu]
+    for count in reversed(grid[1:]):
+        constants += kernels.divisor(count)
+    for lead in (0, 1):
+        constants += kernels.divisor(placement.axes[lead].size)
+        constants += placement.stacked(lead), window.shape[lead], strides[lead], inner.strides[lead]
+        taps = {tap.along: tap for tap in placement.taps if tap.into == lead}
+        for index in spatial:
+            tap = taps.get(index) if index else None
+            count, pitch, step = (tap.count, placement.pitch(tap), tap.step) if tap else (1, 1, 0)
+            constants += *kernels.divisor(count), *kernels.divisor(pitch), step
+    for index in spatial:
+        if index is None:
+            constants += *kernels.divisor(1), 0, 1, 1, 0, 0
+        else:
+            axis = placement.axes[index]
+            constants += *kernels.divisor(axis.step), axis.start - axis.low
+            constants += window.shape[index], axis.size, strides[index], inner.strides[index]
+    return kernels.prepare(
+        device,
+        package="pycudnn.runtime",
+        file="fold.cu",
+        name="fold",
+        macros={"OUTER": window.dtype, "INNER": inner.dtype, **macros},
+        pointers=3,
+        constants=constants,
+        grid=[kernels.blocks(threads)],
+    )
+
+
+def _spatial_axes(rank: int) -> tuple[int | None, ...]:
+    """The axis of a tensor that each of the kernel's three stands for."""
+    return (None, None, *range(2, rank))[-3:]
