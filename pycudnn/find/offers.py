@@ -122,7 +122,7 @@ class Offers:
         if name not in self.backends:
             raise NoAlgorithmError(
                 f"{algorithm!r} is no algorithm of the backends that the policy allows on "
-                f"{self.device} ({', '.join(self.backends) or 'none'}); find.search prints the names"
+                f"{self.device} ({', '.join(self.backends) or 'none'}); see find.search for names"
             )
         backend = registry.backend(name)
         try:

@@ -97,7 +97,7 @@ def transposed_shape(
     pairs = conv_padding(padding, kernel, stride, dilation)
     if input_shape[1] != weight_shape[0]:
         raise ArgumentError(
-            f"input has {input_shape[1]} channels, but weight {weight_shape} needs {weight_shape[0]}"
+            f"input has {input_shape[1]} channels, but weight is for {weight_shape[0]}"
         )
     if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         raise ArgumentError(f"output_padding {extra} must be less than the stride or the dilation")

@@ -211,7 +211,9 @@ def _located(view: View, name: str) -> View:
             ordinal, start, size = (
                 int(
                     driver.call(
-                        "cuPointerGetAttribute", names[f"CU_POINTER_ATTRIBUTE_{key}"], view.ptr
+                        "cuPointerGetAttribute",
+                        getattr(names, f"CU_POINTER_ATTRIBUTE_{key}"),
+                        view.ptr,
                     )
                 )
                 for key in ("DEVICE_ORDINAL", "RANGE_START_ADDR", "RANGE_SIZE")
@@ -221,6 +223,6 @@ def _located(view: View, name: str) -> View:
     low, high = view.span()
     if low < start or high > start + size:
         raise ArgumentError(
-            f"{name}, with shape {view.shape} and strides {view.strides}, reaches outside its memory"
+            f"{name} reaches outside its memory: shape {view.shape}, strides {view.strides}"
         )
     return replace(view, device=ordinal, stream=stream)

@@ -61,7 +61,7 @@ class Gpu(Device):
             self.default_queue = Queue(self, DEFAULT)
 
     def _attribute(self, name: str) -> int:
-        attribute = driver.api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(driver.call("cuDeviceGetAttribute", attribute, self._device))
 
     def current(self) -> AbstractContextManager[Any]:

@@ -8,6 +8,7 @@ int lane_in_warp();
 }
 constexpr int warpSize = 32;
 
+#define memcpy __builtin_memcpy
 #define __global__
 #define __device__
 #define __host__
