@@ -1,6 +1,7 @@
 """A convolution as equal pieces along the batch and the spatial axes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -61,7 +62,42 @@ def split(problem: Problem, *lengths: str | None) -> Stage:
     return Stage(outer, inner, placements, pieces, shared=outer.roles.index("w"))
 
 
-def extent(problem: ConvProblem, axis: int) -> int:
+def ever_finer(problem: ConvProblem) -> Iterator[str]:
+    """Names of splits into ever more pieces, after "", which stands for none.
+
+    The batch goes first, since its pieces need no halo. Then the axis is cut whose pieces are
+    longest for their halo; the last axis, along which memory runs, is spared while others will do.
+    """
+    yield ""
+    counts = dict.fromkeys((0, *range(2, problem.rank + 2)), 1)
+    lengths = {axis: _extent(problem, axis) for axis in counts}
+
+    def slack(axis: int) -> float:
+        reach = problem.dilation[axis - 2] * (problem.kernel_size[axis - 2] - 1) + 1
+        halo = max(0.25, reach / problem.stride[axis - 2] - 1)
+        return lengths[axis] / halo / (8 if axis == problem.rank + 1 else 1)
+
+    while open_axes := [axis for axis, length in lengths.items() if length > 1]:
+        axis = 0 if 0 in open_axes else max(open_axes, key=slack)
+        lengths[axis] = _shorter(_extent(problem, axis), lengths[axis])
+        counts[axis] = -(-_extent(problem, axis) // lengths[axis])
+        if math.prod(counts.values()) > MOST_PIECES:
+            return
+        named = zip("n" + "dhw"[-problem.rank :], lengths.values(), counts.values(), strict=True)
+        yield "split" + "".join(f"-{letter}{length}" for letter, length, n in named if n > 1)
+
+
+def _shorter(whole: int, length: int) -> int:
+    """The next length down whose pieces overhang the whole by little."""
+    count = math.ceil(1.15 * -(-whole // length))
+    while True:
+        length = -(-whole // count)
+        if -whole % length <= whole // 32:
+            return length
+        count = -(-whole // (length - 1))
+
+
+def _extent(problem: ConvProblem, axis: int) -> int:
     """How many samples or strides an axis has to share out."""
     if axis and problem.direction == "backward_data":
         return -(-problem.input_shape[axis] // problem.stride[axis - 2])
@@ -69,7 +105,7 @@ def extent(problem: ConvProblem, axis: int) -> int:
 
 
 def _cut(problem: ConvProblem, axis: int, length: int) -> _Cut:
-    count = -(-extent(problem, axis) // length)
+    count = -(-_extent(problem, axis) // length)
     if axis == 0:
         return _Cut(0, count, length, (0, 0), {"x": 0, "y": 0}, {"x": length, "y": length})
     stride, before = problem.stride[axis - 2], problem.padding[axis - 2][0]
