@@ -79,7 +79,9 @@ class Operands:
 
     @staticmethod
     def shaped(flat, spec):
-        return np.ndarray(spec.shape, numpy_dtype(spec.dtype), flat.data, 0, spec.byte_strides)
+        return np.ndarray(
+            spec.shape, numpy_dtype(spec.dtype), flat.view(np.uint8), 0, spec.byte_strides
+        )
 
     def launch(self, run, alpha=1.0, beta=0.0):
         run(tuple(buffer.ptr for buffer in self.buffers), self.workspace.ptr, 0, alpha, beta)

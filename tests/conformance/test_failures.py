@@ -82,7 +82,9 @@ def test_a_failed_call_leaks_nothing(simulator, new_layer, function, status, bac
     layer, policy = new_layer(), Policy(backends=(backend,))
     arrays = arrange(layer.x, "sliced"), layer.w, normal(layer.w.shape[:1])
     operands = [place(array, "cuda") for array in arrays]
-    expected = pycudnn.conv3d(*operands, policy=policy).numpy()
+    # A plan keeps descriptors for its last few sets of addresses; fill those places first.
+    results = [pycudnn.conv3d(*operands, policy=policy) for _ in range(16)]
+    expected = results[0].numpy()
     before = settled(simulator)
     simulator.calls.clear()
     pycudnn.conv3d(*operands, policy=policy)

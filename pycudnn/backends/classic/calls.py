@@ -13,6 +13,8 @@ from pycudnn.descriptors.classic import ConvolutionDescriptor, FilterDescriptor,
 from pycudnn.descriptors.enums import scalar_type
 from pycudnn.problems import ConvProblem
 
+_MARGIN = 4096
+
 
 class ConvolutionCalls:
     """The descriptors of a problem under one compute type and one math type."""
@@ -62,7 +64,10 @@ class ConvolutionCalls:
         sizes = [self._problem.tensors[role].nbytes for role in self.direction.roles]
         stream = 0
         with device.current():
-            buffers = [device.allocate(size, stream) for size in (*sizes, max(workspace_bytes, 1))]
+            # cuDNN runs every algorithm unchecked, so each buffer has room for an overrun.
+            buffers = [
+                device.allocate(size + _MARGIN, stream) for size in (*sizes, workspace_bytes)
+            ]
             try:
                 first, second, result, workspace = (buffer.ptr for buffer in buffers)
                 device.fill(first, sizes[0], 0, stream)

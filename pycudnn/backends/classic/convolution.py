@@ -13,7 +13,7 @@ from pycudnn.backends.cudnn_common import HALF_SUFFIX, compute_type, evenly_padd
 from pycudnn.backends.epilogue import with_epilogue
 from pycudnn.backends.faults import Case, known_fault
 from pycudnn.bindings import library
-from pycudnn.errors import NoAlgorithmError, OutOfMemoryError
+from pycudnn.errors import CudnnError, NoAlgorithmError, OutOfMemoryError
 from pycudnn.problems import ConvProblem, Limits
 
 _PLAIN, _TENSOR_OP, _TF32 = "", ".tensor_op", ".tf32"
@@ -33,8 +33,8 @@ def candidates(problem: ConvProblem, device: Any, limits: Limits) -> Iterator[Ca
     if limits.measuring and usable:
         sizes = [c.workspace_bytes for c in usable.values() if not c.excluded]
         room = max((size for size in sizes if size <= limits.workspace), default=0)
-        # With no room for scratch operands, the heuristics' order stands.
-        with suppress(OutOfMemoryError):
+        # Where cuDNN's own search cannot run, the heuristics' order stands.
+        with suppress(CudnnError, OutOfMemoryError):
             seconds = algorithms.measured(room)
             order.sort(key=lambda choice: seconds.get(choice, float("inf")))
     yield from (usable[choice] for choice in order)
