@@ -1,6 +1,7 @@
 """Policies are values, and refuse what makes no sense."""
 
 import pickle
+from dataclasses import replace
 
 import pytest
 
@@ -51,10 +52,11 @@ def test_every_trial_can_be_pinned(device):
 
 
 def test_a_pin_that_breaks_the_limit_is_refused(device):
-    hungry = max(find.candidates(LAYER, device=device), key=lambda each: each.workspace_bytes)
+    layer = replace(LAYER, dtype="float16")
+    hungry = max(find.candidates(layer, device=device), key=lambda each: each.workspace_bytes)
     policy = Policy(workspace_limit=hungry.workspace_bytes - 1).set_mode(forward=hungry)
     with pytest.raises(NoAlgorithmError, match="workspace"):
-        pycudnn.plan(LAYER, policy, device=device)
+        pycudnn.plan(layer, policy, device=device)
 
 
 def test_a_backend_of_another_device_is_never_swapped_for_the_cpu():
