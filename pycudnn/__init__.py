@@ -28,6 +28,16 @@ if TYPE_CHECKING:
         conv_transpose3d,
     )
     from pycudnn.ops.plan import Plan, plan
+    from pycudnn.ops.pooling import (
+        avg_pool1d,
+        avg_pool2d,
+        avg_pool3d,
+        avg_pool_backward,
+        max_pool1d,
+        max_pool2d,
+        max_pool3d,
+        max_pool_backward,
+    )
     from pycudnn.problems import ConvProblem, PoolProblem
     from pycudnn.runtime.device_array import DeviceArray
     from pycudnn.runtime.devices import release_memory
@@ -48,6 +58,10 @@ __all__ = [
     "Plan",
     "Policy",
     "PoolProblem",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "avg_pool_backward",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -57,6 +71,10 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_pool_backward",
     "plan",
     "record",
     "release_memory",
@@ -73,6 +91,7 @@ _HOMES = (
     "ops.plan",
     "ops.arrays",
     "ops.convolution",
+    "ops.pooling",
 )
 _PACKAGES = ("bindings", "descriptors", "find", "nn", "th", "torch")
 

@@ -6,5 +6,12 @@ of a `with` block, or when it is collected.
 
 from pycudnn.descriptors.classic import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
 from pycudnn.descriptors.handle import Handle
+from pycudnn.descriptors.pooling import PoolingDescriptor
 
-__all__ = ["ConvolutionDescriptor", "FilterDescriptor", "Handle", "TensorDescriptor"]
+__all__ = [
+    "ConvolutionDescriptor",
+    "FilterDescriptor",
+    "Handle",
+    "PoolingDescriptor",
+    "TensorDescriptor",
+]

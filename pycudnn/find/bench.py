@@ -12,8 +12,8 @@ from pycudnn.arrays.dtypes import ITEMSIZE, ROUNDOFF, numpy_dtype
 from pycudnn.arrays.layouts import TensorSpec
 from pycudnn.arrays.view import View
 from pycudnn.backends.base import Candidate, Run
-from pycudnn.find import reference
-from pycudnn.problems import ConvProblem, Problem
+from pycudnn.find import pool_reference, reference
+from pycudnn.problems import ConvProblem, PoolProblem, Problem
 from pycudnn.runtime.device import Buffer, Device
 
 Allocate = Callable[[int, int], Buffer]
@@ -57,7 +57,10 @@ class Bench:
         # Scaled so that results are near 1, and long sums stay within float16.
         exponent = self._length.bit_length() // 4
         for slot, view in enumerate(self._operands):
-            self._tile(view, _table(slot, view.dtype, exponent if slot < 2 else 0))
+            if isinstance(problem, PoolProblem) and view.dtype == "int64":
+                pool_reference.plant_indices(problem, view, device, stream)
+            else:
+                self._tile(view, _table(slot, view.dtype, exponent if slot < 2 else 0))
         self._expected = reference.expected(problem, self._operands, device, stream)
 
     def _view(self, spec: TensorSpec, guard: int) -> View:

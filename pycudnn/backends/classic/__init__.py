@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pycudnn.backends.base import Candidate
-from pycudnn.backends.classic import bias, convolution
+from pycudnn.backends.classic import bias, convolution, pooling
 from pycudnn.backends.cudnn_common import evenly_padded
 from pycudnn.errors import CudnnError, NoAlgorithmError
-from pycudnn.problems import BiasProblem, ConvProblem, Limits, Problem
+from pycudnn.problems import BiasProblem, ConvProblem, Limits, PoolProblem, Problem
 from pycudnn.problems.arguments import LARGEST
 
 
@@ -21,6 +21,8 @@ def candidates(problem: Problem, device: Any, limits: Limits) -> Iterator[Candid
         return
     if isinstance(problem, ConvProblem):
         yield from convolution.candidates(problem, device, limits)
+    elif isinstance(problem, PoolProblem) and not limits.half_math:
+        yield pooling.candidate(problem, device)
     elif isinstance(problem, BiasProblem) and not limits.half_math:
         yield bias.candidate(problem, device)
 
@@ -39,6 +41,10 @@ def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Ca
             raise NoAlgorithmError(f"{algorithm} cannot run this problem: {error}") from error
     if isinstance(problem, BiasProblem) and algorithm == bias.NAME:
         return bias.candidate(problem, device)
+    if isinstance(problem, PoolProblem):
+        found = pooling.candidate(problem, device)
+        if algorithm == found.algorithm:
+            return found
     raise NoAlgorithmError(f"{algorithm!r} does not name a classic algorithm for this problem")
 
 
@@ -50,4 +56,4 @@ def _obstacle(problem: Problem, device: Any) -> str | None:
         return "the classic calls stop at 2**31 - 1 elements"
     if isinstance(problem, ConvProblem) and any(a != b for a, b in evenly_padded(problem).padding):
         return "the classic calls pad both sides of an axis alike"
-    return None
+    return pooling.obstacle(problem) if isinstance(problem, PoolProblem) else None

@@ -10,17 +10,19 @@ from typing import Any
 
 from pycudnn.arrays.dtypes import accumulator
 from pycudnn.backends.base import Candidate
-from pycudnn.backends.cpu import bias, direct, im2col, pointwise
+from pycudnn.backends.cpu import bias, direct, im2col, pointwise, winograd, pool
 from pycudnn.backends.cpu.direct.planning import has_numba
 from pycudnn.backends.cpu.method import Method, Resources, Schedule
 from pycudnn.errors import NoAlgorithmError
-from pycudnn.problems import BiasProblem, ConvProblem, Limits, Problem
+from pycudnn.problems import BiasProblem, ConvProblem, Limits, PoolProblem, Problem
 from pycudnn.runtime.threads import thread_capacity
 
 # Each method, with the KiB per thread that it works best in.
 _METHODS: dict[str, tuple[Method, int]] = {
     "direct": (partial(direct.schedule, direct.OUTPUTS), 512),
     "direct_swapped": (partial(direct.schedule, direct.OTHER), 512),
+    "winograd2": (partial(winograd.schedule, 2), 4096),
+    "winograd4": (partial(winograd.schedule, 4), 4096),
     "depthwise": (partial(direct.schedule, direct.GROUPS), 256),
     "gemm": (pointwise.schedule, 0),
     "im2col": (im2col.schedule, 4096),
@@ -37,6 +39,8 @@ def candidates(problem: Problem, device: Any, limits: Limits) -> Iterator[Candid
         return
     if isinstance(problem, BiasProblem):
         yield _sum(problem)
+    elif isinstance(problem, PoolProblem):
+        yield from pool.candidates(problem)
     elif isinstance(problem, ConvProblem):
         fitted = (_within(problem, method, limits.workspace) for method in _METHODS)
         ranked = sorted(filter(None, fitted), key=lambda entry: entry[1].cycles)
@@ -51,6 +55,8 @@ def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Ca
         raise NoAlgorithmError(f"{algorithm} does not sum in 16 bits; no CPU algorithm does")
     if isinstance(problem, BiasProblem) and algorithm == _SUM:
         return _sum(problem)
+    if isinstance(problem, PoolProblem):
+        return pool.resolve(problem, algorithm)
     found = _NAME.fullmatch(algorithm)
     if not found or found[1] not in _METHODS or not isinstance(problem, ConvProblem):
         raise NoAlgorithmError(f"the CPU has no algorithm {algorithm!r} for this problem")

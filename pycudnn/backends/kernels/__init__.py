@@ -4,15 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from pycudnn.backends.base import Candidate
+from pycudnn.backends.kernels import depthwise, pool
 from pycudnn.errors import NoAlgorithmError
-from pycudnn.problems import Limits, Problem
+from pycudnn.problems import ConvProblem, Limits, PoolProblem, Problem
 
 
 def candidates(problem: Problem, device: Any, limits: Limits) -> Iterator[Candidate]:
     """See `Backend.candidates`. None of them sums in 16 bits."""
     if limits.half_math:
         return
-    yield from ()
+    if isinstance(problem, PoolProblem):
+        yield from pool.candidates(problem, device)
+    elif isinstance(problem, ConvProblem):
+        yield from depthwise.candidates(problem, device)
 
 
 def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Candidate:
