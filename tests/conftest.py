@@ -89,8 +89,18 @@ def device(request):
 
 
 @pytest.fixture
-def simulator():
-    """The controls of the simulated GPU."""
+def empty_store():
+    """No stored results before the test, and none of its own after it."""
+    from pycudnn.find import clear_cache
+
+    clear_cache()
+    yield
+    clear_cache()
+
+
+@pytest.fixture
+def simulator(empty_store):
+    """The controls of the simulated GPU. Injected faults reach no other test's results."""
     if os.environ[activation.GPU] != "simulated":
         pytest.skip("needs the simulated GPU")
     from tests.simulator.control import Simulator

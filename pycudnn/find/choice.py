@@ -1,7 +1,8 @@
 """From a policy to the one candidate that a plan runs."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +16,13 @@ from pycudnn.errors import (
     NotTunedError,
     OutOfMemoryError,
 )
-from pycudnn.find import store
+from pycudnn.find import store, store_nearest
 from pycudnn.find.bench import Allocate
 from pycudnn.find.offers import FLOAT_COPIES, Offers
 from pycudnn.find.policy import Policy, pin_for, policy_or_default
-from pycudnn.find.trials import Trial, measure, turns
+from pycudnn.find.store_entry import Entry, Key, Search, entry_of
+from pycudnn.find.store_folder import size_of
+from pycudnn.find.trials import NO_ROOM, Trial, measure, turns
 from pycudnn.problems import Problem
 from pycudnn.runtime import devices, libraries
 
@@ -66,11 +69,19 @@ def _search(offers: Offers, allocate: Allocate | None, stream: int) -> list[Tria
             "a search cannot run while a CUDA graph is being captured; "
             "make the call, or its plan, once before the capture"
         )
+    faults = store.faults(store.key_of(offers))
     try:
-        trials = measure(offers, device, allocate or device.allocate, stream)
+        trials = measure(offers, device, allocate or device.allocate, stream, faults)
     finally:
         device.trim(stream)
-    store.save(offers, trials)
+    if offers.policy.deterministic and (short := [t for t in trials if t.status == NO_ROOM]):
+        needed = min(trial.workspace_bytes for trial in short)
+        raise OutOfMemoryError(
+            f"a candidate's {needed:,} bytes of workspace do not fit in free memory, on which a "
+            "deterministic choice must not depend; free some, or set a lower workspace_limit"
+        )
+    if trials:
+        store.save(offers, trials)
     return trials
 
 
@@ -95,46 +106,138 @@ def _choose(offers: Offers, allocate: Allocate | None, stream: int) -> tuple[Cho
         except Error as error:
             raise NoAlgorithmError(f"the pinned {pin} cannot run: {error}") from error
     if effort in ("measure", "exhaustive"):
-        with turns[offers.device.name]:  # whoever waited here finds the other's result
-            entry = store.load(offers)
-            if entry and entry.covers(offers) and (choice := _fastest(offers, entry.trials)):
-                return choice, "stored"
-            trials = _search(offers, allocate, stream)
-        if choice := _fastest(offers, trials):
-            return choice, "measured"
-        raise offers.nothing_usable([f"{trial.algorithm}: {trial.status}" for trial in trials])
-    entry = store.load(offers)
-    if entry and (choice := _fastest(offers, entry.trials)):
+        return _measured(offers, allocate, stream)
+    key = store.key_of(offers)
+    entry = store.load(key)
+    if entry and (choice := _fastest(offers, entry)):
         return choice, "stored"
     if effort == "stored":
+        why = _why_unusable(offers, entry) if entry else store_nearest.why_missing(key)
         raise NotTunedError(
-            f"{offers.problem} has no usable stored result on {offers.device.model}; tune it first"
+            f"{offers.problem} has no usable stored result on {offers.device.model}: {why}; "
+            "tune it here, or import results from a machine of the same kind"
         )
-    return _guess(offers, entry.trials if entry else ()), "best guess"
+    rejected = _rejected(key, entry)
+    if near := store_nearest.nearest_size(key):
+        if choice := _borrowed(offers, near, rejected):
+            return choice, f"stored for the nearest size, {size_of(near.problem)}"
+        rejected = store.faults(near.key) | rejected
+    return _guess(offers, rejected), "best guess"
 
 
-def _fastest(offers: Offers, trials: Sequence[Trial]) -> Choice | None:
+def _measured(offers: Offers, allocate: Allocate | None, stream: int) -> tuple[Choice, str]:
+    with turns[offers.device.name]:  # whoever waited here finds the other's result
+        if entry := covering(offers):
+            if choice := _fastest(offers, entry):
+                return choice, "stored"
+            if winner(offers, entry) is None:  # memory is short for now, which a search cannot help
+                return _guess(offers, _rejected(entry.key, entry)), "best guess"
+        trials = _search(offers, allocate, stream)
+        key = store.key_of(offers)
+        entry = store.load(key) or entry_of(key, [], trials)
+    if choice := _fastest(offers, entry):
+        return choice, "measured"
+    raise offers.nothing_usable([f"{trial.algorithm}: {trial.status}" for trial in trials])
+
+
+def covering(offers: Offers) -> Entry | None:
+    """The stored entry, unless a search among these offers could add to it."""
+    entry, wanted = store.load(store.key_of(offers)), store.search_of(offers)
+    if entry is None:
+        return None
+    thorough = [each for each in entry.searches if each.as_thorough_as(wanted)]
+    roomy = [each for each in thorough if each.as_roomy_as(wanted)]
+
+    def span_the_backends(searches: list[Search]) -> bool:
+        return {name for each in searches for name in each.backends} >= set(wanted.backends)
+
+    limit = math.inf if offers.policy.workspace_limit is None else wanted.workspace_limit
+    if not span_the_backends(thorough) or not any(_usable(offers, entry, limit)):
+        return None
+    return entry if span_the_backends(roomy) or _all_tried(offers, entry) else None
+
+
+def _all_tried(offers: Offers, entry: Entry) -> bool:
+    """Whether more workspace than the entry's searches had brings no new candidate."""
+    # Both list what a search would try; an exhaustive one takes all, and needs no ranking.
+    measuring = not offers.exhaustive and offers.device.kind != "profile"
+    tried = {trial.algorithm for trial in entry.trials}
+    with offers.device.current():
+        return all(each.algorithm in tried for each in next(offers.stages(measuring, listing=True)))
+
+
+def winner(offers: Offers, entry: Entry) -> Trial | None:
+    """The fastest stored trial that the policy admits. Nothing is built."""
+    return next(_usable(offers, entry, offers.limits.workspace), None)
+
+
+def _usable(offers: Offers, entry: Entry, limit: float) -> Iterator[Trial]:
+    faults = store.faults(entry.key)
+    for trial in entry.trials:
+        backend = trial.algorithm.rpartition("+")[2].partition(":")[0]
+        if (
+            trial.status == "ok"
+            and trial.algorithm not in faults
+            and trial.workspace_bytes <= limit
+            and backend in offers.backends
+            and (trial.math != "tf32" or offers.policy.allow_tf32)
+        ):
+            yield trial
+
+
+def _fastest(offers: Offers, entry: Entry) -> Choice | None:
     """The fastest usable trial that the policy admits and that still builds."""
+    return _first_to_build(offers, _usable(offers, entry, offers.limits.workspace), entry)
+
+
+def _borrowed(offers: Offers, near: Entry, rejected: Container[str]) -> Choice | None:
+    """Another size's winner, or its winner within the limit: workspaces vary with the size."""
+    limits = math.inf, offers.limits.workspace
+    winners = dict.fromkeys(next(_usable(offers, near, limit), None) for limit in limits)
+    trials = (trial for trial in winners if trial and trial.algorithm not in rejected)
+    return _first_to_build(offers, trials, near)
+
+
+def _first_to_build(offers: Offers, trials: Iterable[Trial], entry: Entry) -> Choice | None:
     for trial in trials:
-        if trial.status == "ok" and trial.workspace_bytes <= offers.limits.workspace:
-            try:
-                candidate = offers.named(trial.algorithm)
-                return Choice(candidate, candidate.build(), _fallback(offers, candidate, trials))
-            except Error as error:
-                log.debug("%s is passed over: %s", trial.algorithm, error)
+        try:
+            candidate = offers.named(trial.algorithm)
+            return Choice(candidate, candidate.build(), _fallback(offers, candidate, entry.trials))
+        except OutOfMemoryError:
+            raise
+        except Error as error:
+            log.info("the stored %s is passed over: %s", trial.algorithm, error)
     return None
 
 
-def _guess(offers: Offers, trials: Sequence[Trial]) -> Choice:
-    """The first candidate that builds and that no search has found at fault."""
-    failures = {trial.algorithm: trial.status for trial in trials if trial.status != "ok"}
+def _why_unusable(offers: Offers, entry: Entry) -> str:
+    if best := winner(offers, entry):
+        return f"its winner, {best.algorithm}, no longer builds"
+    if needs := [trial.workspace_bytes for trial in _usable(offers, entry, math.inf)]:
+        return (
+            f"its stored trials need at least {min(needs):,} bytes of workspace, and "
+            f"workspace_limit allows {offers.limits.workspace:,}"
+        )
+    if offers.policy.backends and any(trial.status == "ok" for trial in entry.trials):
+        return f"none of its usable trials is from backends={offers.policy.backends}"
+    return "none of its stored trials is usable"
+
+
+def _rejected(key: Key, entry: Entry | None) -> dict[str, Trial]:
+    """What searches have ruled out. Memory that was short then says nothing about now."""
+    trials = entry.trials if entry else ()
+    return {t.algorithm: t for t in trials if t.status not in ("ok", NO_ROOM)} | store.faults(key)
+
+
+def _guess(offers: Offers, rejected: Mapping[str, Trial]) -> Choice:
+    """The first candidate that builds and that no search has rejected."""
+    failures = {name: trial.status for name, trial in rejected.items()}
     for stage in offers.stages(measuring=False):
         for candidate in stage:
             if candidate.algorithm not in failures:
                 try:
-                    return Choice(
-                        candidate, candidate.build(), _fallback(offers, candidate, trials)
-                    )
+                    run = candidate.build()
+                    return Choice(candidate, run, _fallback(offers, candidate, rejected.values()))
                 except OutOfMemoryError:
                     raise
                 except Error as error:

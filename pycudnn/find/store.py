@@ -1,56 +1,228 @@
-"""The results of searches, remembered."""
+"""Loading and saving the results of searches. Trouble with the disk costs a warning, no more."""
 
+import itertools
+import json
+import logging
 import threading
+import weakref
 from collections import OrderedDict
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
+from pycudnn.arrays.dtypes import HALVES
+from pycudnn.errors import ArgumentError, Error
+from pycudnn.find import store_folder, store_format
 from pycudnn.find.offers import Offers
-from pycudnn.find.trials import Trial
+from pycudnn.find.policy import Policy
+from pycudnn.find.store_entry import Entry, Key, Search, entry_of, merged
+from pycudnn.find.store_format import NewerFormatError
+from pycudnn.find.trials import Trial, at_fault, trial_of
+from pycudnn.problems import Problem
+from pycudnn.runtime.paths import replace_file
+from pycudnn.runtime.threads import thread_capacity
 
-_MOST_ENTRIES = 4096
+log = logging.getLogger("pycudnn")
 
-_entries: OrderedDict[object, "Entry"] = OrderedDict()
+_MOST_UNSAVED = 4096
+_ALL_CONSTRAINTS = [f"{bits:03b}" for bits in range(8)]
+
+# What could not be written, by the path it was meant for.
+_unsaved: OrderedDict[Path, Entry] = OrderedDict()
 _lock = threading.Lock()
 
-# Counts changes, so that plans which were guessed can tell when to look again.
+# Counts all of this process's changes; `changes` tells which plans they concern.
 generation = 0
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One search: its trials, usable and fastest first, and how far it went."""
+class Changes:
+    """`count` rises whenever this process stores something that may change a choice."""
 
-    trials: tuple[Trial, ...]
-    exhaustive: bool
-    backends: tuple[str, ...]
-    limit: int | None  # the workspace limit, if that kept any candidate out
-
-    def covers(self, offers: Offers) -> bool:
-        """Whether searching again under this policy could find nothing more."""
-        wanted = offers.policy.workspace_limit
-        return (
-            (self.exhaustive or not offers.exhaustive)
-            and self.backends == tuple(offers.backends)
-            and (self.limit is None or (wanted is not None and wanted <= self.limit))
-        )
+    count = 0
 
 
-def _key(offers: Offers) -> object:
-    policy = offers.policy
-    precision = policy.deterministic, policy.allow_tf32, policy.half_math
-    return offers.problem, precision, offers.device.model
+_changes: weakref.WeakValueDictionary[object, Changes] = weakref.WeakValueDictionary()
 
 
-def load(offers: Offers) -> Entry | None:
-    return _entries.get(_key(offers))
-
-
-def save(offers: Offers, trials: list[Trial]) -> None:
-    global generation
-    limit = offers.policy.workspace_limit
-    entry = Entry(tuple(trials), offers.exhaustive, tuple(offers.backends), limit)
+def changes(problem: Problem, policy: Policy) -> Changes:
+    """What a cached plan watches: its own problem, or every size of it if it may borrow."""
+    subject = _any_size(problem) if policy.search == "heuristic" else problem
     with _lock:
-        _entries[_key(offers)] = entry
-        if len(_entries) > _MOST_ENTRIES:
-            _entries.popitem(last=False)
+        return _changes.setdefault(subject, Changes())
+
+
+def _any_size(problem: Problem) -> object:
+    rest = store_format.problem_data(problem) | {"input_shape": store_folder.layer_name(problem)}
+    return tuple(rest.values())
+
+
+def key_of(offers: Offers) -> Key:
+    problem, policy, device = offers.problem, offers.policy, offers.device
+    cudnn = None
+    if device.kind != "cpu":
+        from pycudnn.bindings import library
+
+        cudnn = library.dotted(library.load().version)
+    return Key(
+        problem=problem,
+        device=device.model,
+        cudnn=cudnn,
+        threads=thread_capacity() if device.kind == "cpu" else None,
+        deterministic=policy.deterministic,
+        # Programs set these for all their calls, also for types that they do not concern.
+        allow_tf32=policy.allow_tf32 and problem.dtype == "float32",
+        half_math=policy.half_math and problem.dtype in HALVES,
+    )
+
+
+def search_of(offers: Offers) -> Search:
+    """How far a search among these offers goes."""
+    return Search(
+        effort="exhaustive" if offers.exhaustive else "measure",
+        backends=tuple(offers._usual),
+        workspace_limit=offers.limits.workspace,
+        default_limit=offers.policy.workspace_limit is None,
+    )
+
+
+def sessions_dir() -> Path:
+    """Where tuning sessions keep what they know beside the entries; cleared with them."""
+    return store_folder.root() / "sessions"
+
+
+def load(key: Key) -> Entry | None:
+    return load_file(store_folder.path_of(key))
+
+
+def load_file(path: Path) -> Entry | None:
+    """The entry at a path, with what this process could not write there."""
+    entry = None
+    try:
+        entry = store_folder.read(path)
+    except ArgumentError as error:
+        warn_once(f"the stored result {path} is ignored: {error}")
+    except OSError as error:
+        warn_once(f"stored results in {store_folder.root()} cannot be read: {error.strerror}")
+    unsaved = _unsaved.get(path)
+    return merged(entry, unsaved) if unsaved else entry
+
+
+@lru_cache(maxsize=4096)
+def warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def unsaved_names(folder: Path) -> list[str]:
+    """The files that this process could not write to a folder."""
+    return [path.name for path in unsaved_paths() if path.parent == folder]
+
+
+def unsaved_paths() -> list[Path]:
+    with _lock:
+        return list(_unsaved)
+
+
+def _under_any_constraints(folder: Path, problem: Problem) -> Iterator[Entry]:
+    names = (store_folder.file_name(store_folder.size_of(problem), c) for c in _ALL_CONSTRAINTS)
+    return filter(None, (load_file(folder / name) for name in names))
+
+
+def faults(key: Key) -> dict[str, Trial]:
+    """What went wrong or crashed on this problem and machine, under whatever constraints."""
+    entries = _under_any_constraints(store_folder.path_of(key).parent, key.problem)
+    trials = itertools.chain.from_iterable(entry.trials for entry in entries)
+    return {trial.algorithm: trial for trial in trials if at_fault(trial)}
+
+
+def save(offers: Offers, trials: Iterable[Trial]) -> None:
+    """Add a finished search."""
+    add(entry_of(key_of(offers), [search_of(offers)], trials))
+
+
+def mark(offers: Offers, algorithm: str, reason: str) -> None:
+    """Record that a candidate must never run again, such as one that crashed its process."""
+    try:
+        with offers.device.current():
+            trial = trial_of(offers.named(algorithm), reason)
+    except Error:
+        unknown: dict[str, Any] = {"deterministic": False, "tensor_cores": False, "math": "unknown"}
+        trial = Trial(algorithm=algorithm, workspace_bytes=0, status=reason, **unknown)
+    add(entry_of(key_of(offers), [], [trial]))
+
+
+def add(entry: Entry) -> None:
+    """Merge an entry into the folder or, failing that, into this process's memory."""
+    try:
+        write(entry)
+        return
+    except NewerFormatError as error:
+        warn_once(f"the stored result {store_folder.path_of(entry)} is ignored: {error}")
+    except OSError as error:
+        warn_once(
+            f"results cannot be stored in {store_folder.root()} and last only as long as this "
+            f"process: {error.strerror}; set PYCUDNN_CACHE_DIR to a folder that can be written"
+        )
+    path = store_folder.path_of(entry)
+    with _lock:
+        _unsaved[path] = merged(_unsaved.pop(path, None), entry)
+        if len(_unsaved) > _MOST_UNSAVED:
+            _unsaved.popitem(last=False)
+    _announce(entry.problem)
+
+
+def write(entry: Entry) -> None:
+    """Merge an entry into the folder, or raise `OSError` or `NewerFormatError`."""
+    path = store_folder.path_of(entry)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with store_folder.turn(path.parent):
+        try:
+            old = store_folder.read(path)
+        except NewerFormatError:
+            raise
+        except ArgumentError:
+            old = None  # damaged, and now replaced
+        new = merged(old, merged(_unsaved.get(path), entry))
+        if new != old:
+            replace_file(path, store_format.dumps([new]))
+    with _lock:
+        _unsaved.pop(path, None)
+    _announce(entry.problem)
+
+
+def _announce(problem: Problem) -> None:
+    global generation
+    with _lock:
         generation += 1
+        for subject in (problem, _any_size(problem)):
+            if watched := _changes.get(subject):
+                watched.count += 1
+
+
+def forget() -> None:
+    """Drop what this process holds, and have every cached plan chosen anew."""
+    global generation
+    with _lock:
+        generation += 1
+        _unsaved.clear()
+        for watched in _changes.values():
+            watched.count += 1
+
+
+def settings_of(problem: Problem) -> list[Path]:
+    """The folders of all entries that share a problem's channels and kernel."""
+    layer = store_folder.root() / store_folder.layer_name(problem)
+    unsaved = (path.parent for path in unsaved_paths() if path.parent.parent == layer)
+    return sorted({*store_folder.subfolders(layer), *unsaved})
+
+
+def data_of(problem: Problem) -> list[Any]:
+    """All entries of one problem as JSON data, for `merge_data` on another machine."""
+    found = (e for folder in settings_of(problem) for e in _under_any_constraints(folder, problem))
+    return list(json.loads(store_format.dumps(e for e in found if e.problem == problem))["entries"])
+
+
+def merge_data(data: list[Any]) -> None:
+    document = json.dumps({"format": store_format.FORMAT, "entries": data})
+    for entry in store_format.loads(document.encode()):
+        add(entry)

@@ -4,6 +4,9 @@ import math
 import statistics
 import threading
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +27,13 @@ _LONG_RUN = 0.25  # one run of this many seconds is measurement enough
 
 # Searches on one device take turns, or each would spoil the other's timings.
 turns: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
+
+# How a status begins if the cause may pass. Any other rejection is a fault of the candidate.
+NO_ROOM = "its workspace does not fit in free memory"
+_MISHAPS = (NO_ROOM, "cannot be built", "failed to run")
+
+Watcher = Callable[[str | None], object]
+_watcher: ContextVar[Watcher] = ContextVar("watcher", default=lambda algorithm: None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +59,40 @@ def trial_of(candidate: Candidate, status: str, **measured: Any) -> Trial:
     return Trial(status=status, **copied, **measured)
 
 
-def measure(offers: Offers, device: Device, allocate: Allocate, stream: int) -> list[Trial]:
-    """Every trial, the usable ones first, fastest first."""
+def at_fault(trial: Trial) -> bool:
+    """Whether it computed wrongly, crashed or hung, and so must never run again."""
+    return trial.status != "ok" and not trial.status.startswith(_MISHAPS)
+
+
+def ranked(trials: Iterable[Trial]) -> list[Trial]:
+    """The usable ones first, fastest first; of equal times, the one with less workspace."""
+    return sorted(
+        trials, key=lambda t: (t.status != "ok", t.seconds, t.workspace_bytes, t.algorithm)
+    )
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Tell `watcher` each algorithm before this thread's searches build or run it, then None."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+@contextmanager
+def _in_hand(algorithm: str) -> Iterator[None]:
+    _watcher.get()(algorithm)
+    yield
+    # Not after an exception: one that ends the search leaves its cause named.
+    _watcher.get()(None)
+
+
+def measure(
+    offers: Offers, device: Device, allocate: Allocate, stream: int, faults: Mapping[str, Trial]
+) -> list[Trial]:
+    """Every trial, ranked. Candidates among the known `faults` are listed but not run."""
     with turns[device.name], device.current():
         bench = Bench(offers.problem, device, allocate, stream)
         trials: dict[str, Trial] = {}
@@ -61,7 +103,11 @@ def measure(offers: Offers, device: Device, allocate: Allocate, stream: int) -> 
             for candidate in stage:
                 if candidate.algorithm in trials:
                     continue
-                trial, run = _attempt(bench, candidate, best)
+                if fault := faults.get(candidate.algorithm):
+                    trials[fault.algorithm] = replace(fault, first_guess=False)
+                    continue
+                with _in_hand(candidate.algorithm):
+                    trial, run = _attempt(bench, candidate, best)
                 trials[trial.algorithm] = replace(trial, first_guess=bool(run) and not runs)
                 if run:
                     runs[trial.algorithm], best = run, min(best, trial.seconds)
@@ -70,7 +116,7 @@ def measure(offers: Offers, device: Device, allocate: Allocate, stream: int) -> 
             if runs:
                 break
         _run_off(bench, trials, runs, best)
-    return sorted(trials.values(), key=lambda trial: (trial.status != "ok", trial.seconds))
+    return ranked(trials.values())
 
 
 def _attempt(bench: Bench, candidate: Candidate, best: float) -> tuple[Trial, Run | None]:
@@ -79,7 +125,7 @@ def _attempt(bench: Bench, candidate: Candidate, best: float) -> tuple[Trial, Ru
         bench.reserve(candidate.workspace_bytes)
         run = candidate.build()
     except OutOfMemoryError:
-        return trial_of(candidate, "its workspace does not fit in free memory"), None
+        return trial_of(candidate, NO_ROOM), None
     except Error as error:
         return trial_of(candidate, f"cannot be built: {error}"), None
     try:
@@ -87,7 +133,9 @@ def _attempt(bench: Bench, candidate: Candidate, best: float) -> tuple[Trial, Ru
         # A first run also loads code and touches pages, so only a long one speaks for itself.
         if status == "ok" and seconds < max(_HOPELESS * best, 0.02) and seconds < 4 * _LONG_RUN:
             seconds = min(seconds, *bench.time(run, 1 if seconds > 0.005 else 3))
-    except (CudnnError, OutOfMemoryError) as error:
+    except OutOfMemoryError:
+        return trial_of(candidate, NO_ROOM), None
+    except CudnnError as error:
         return trial_of(candidate, f"failed to run: {error}"), None
     trial = trial_of(candidate, status, seconds=seconds, max_error=max_error)
     return trial, run if status == "ok" else None
@@ -106,7 +154,8 @@ def _run_off(bench: Bench, trials: dict[str, Trial], runs: dict[str, Run], best:
     seconds: dict[str, list[float]] = {name: [] for name in close[:_FINALISTS]}
     for _ in range(_ROUNDS):
         for name, found in seconds.items():
-            found.append(statistics.median(bench.time(runs[name], repeats)))
+            with _in_hand(name):
+                found.append(statistics.median(bench.time(runs[name], repeats)))
     medians = {name: statistics.median(found) for name, found in seconds.items()}
     # A first look is a minimum, which flatters; those who lost it must not overtake by that.
     drift = max(1.0, medians[close[0]] / max(best, 1e-9))

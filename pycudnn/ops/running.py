@@ -23,7 +23,7 @@ from pycudnn.runtime.device import Device
 
 _MOST_PLANS = 1024
 
-_plans: OrderedDict[tuple[Problem, Policy, Device], tuple[Plan, int]] = OrderedDict()
+_plans: OrderedDict[tuple[Problem, Policy, Device], tuple[Plan, store.Changes, int]] = OrderedDict()
 _plans_lock = threading.Lock()
 
 
@@ -132,16 +132,21 @@ def _device(device: Any, call: Call) -> Device:
 
 def _plan(problem: Problem, policy: Policy, call: Call) -> Plan:
     key = problem, policy, call.device
-    plan, generation = _plans.get(key) or (None, -1)
-    # A search since then may have found something better than what this plan was made from.
-    if plan is None or generation != store.generation:
-        choice = decide(Offers(problem, policy, call.device), call.allocate, call.stream)
-        plan = Plan(problem, call.device, choice)
-        with _plans_lock:
-            _plans.pop(key, None)
-            _plans[key] = plan, store.generation
-            if len(_plans) > _MOST_PLANS:
-                _plans.popitem(last=False)
+    if cached := _plans.get(key):
+        plan, changes, seen = cached
+        if changes.count == seen:  # or else a search since then may have found something better
+            return plan
+    changes = store.changes(problem, policy)
+    seen = changes.count
+    choice = decide(Offers(problem, policy, call.device), call.allocate, call.stream)
+    plan = Plan(problem, call.device, choice)
+    if policy.search in ("measure", "exhaustive"):
+        seen = changes.count  # its own search is no news
+    with _plans_lock:
+        _plans.pop(key, None)
+        _plans[key] = plan, changes, seen
+        if len(_plans) > _MOST_PLANS:
+            _plans.popitem(last=False)
     return plan
 
 
