@@ -116,15 +116,18 @@ def host_array(ptr: int, spec: TensorSpec) -> NDArray[Any]:
     return View.packed(spec, ptr).numpy()
 
 
-def overlap(first: View, second: View) -> bool:
-    """Whether two views on one device share a byte. Interleaved views do not."""
-    (low, high), (other_low, other_high) = first.span(), second.span()
-    if low >= other_high or other_low >= high:
-        return False
-    try:  # NumPy only does arithmetic on the addresses, so they may be a GPU's
-        return bool(np.shares_memory(first.numpy(), second.numpy(), max_work=100_000))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
+def overlaps(view: View, *others: View) -> bool:
+    """Whether a view shares a byte with any other on its device. Interleaved views do not."""
+    low, high = view.span()
+    for other in others:
+        other_low, other_high = other.span()
+        if low < other_high and other_low < high:
+            try:  # NumPy only does arithmetic on the addresses, so they may be a GPU's
+                if np.shares_memory(view.numpy(), other.numpy(), max_work=100_000):  # type: ignore[arg-type]
+                    return True
+            except np.exceptions.TooHardError:
+                return True
+    return False
 
 
 def repeats_elements(view: View) -> bool:

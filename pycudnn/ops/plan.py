@@ -23,6 +23,9 @@ from pycudnn.runtime.handles import stream_of
 from pycudnn.runtime.streams import stream_handle
 from pycudnn.workloads import recording
 
+# The defaults of alpha and beta, which a call recognises without checking their type.
+_ONE, _ZERO = 1.0, 0.0
+
 
 def plan(
     problem: Problem,
@@ -125,7 +128,11 @@ class Plan:
         self._operands = list(problem.operands.items())
         self._count = len(problem.operands) + len(problem.results)
         self._alignment = ITEMSIZE[problem.dtype] if device.kind == "cpu" else GPU_ALIGNMENT
+        self._later_names = list(problem.operands)[1:]
+        self._gpu = device if isinstance(device, Gpu) else None
+        self._lowest = 0 if problem.empty else 1  # address
         self._checked: tuple[Any, ...] = ()
+        self._accepted: list[Any] = []
 
     def __repr__(self) -> str:
         return f"<Plan {self.algorithm} on {self.device}, {self.workspace_bytes:,} workspace bytes>"
@@ -137,8 +144,8 @@ class Plan:
         self,
         *operands: Any,
         out: Any = None,
-        alpha: float = 1.0,
-        beta: float = 0.0,
+        alpha: float = _ONE,
+        beta: float = _ZERO,
         stream: Any = None,
         workspace: Any = None,
     ) -> Any:
@@ -147,25 +154,19 @@ class Plan:
         `workspace` is an array or an address; without it, the plan finds its own.
         """
         call = self._open(operands, stream)
-        views = [call.first]
-        for (name, _), array in zip(self._operands[1:], operands[1:], strict=False):
-            views.append(call.add(array, name))
-        for (name, spec), view in zip(self._operands, views, strict=True):
-            self._require(view, spec, name)
-        alpha, beta = self._factors(alpha, beta, out is not None)
         specs = self.problem.results
         results = [] if out is None else list(out) if type(out) is tuple else [out]
-        if len(results) > len(specs):
-            raise ArgumentError(f"out has {len(results)} arrays for {len(specs)} results")
-        taken = [
-            (view.ptr, spec.nbytes) for view, (_, spec) in zip(views, self._operands, strict=True)
-        ]
-        for array, spec in zip(results, specs, strict=False):
-            view = call.add(array, "out", write=True)
-            self._require(view, spec, "out")
-            _claim(taken, view.ptr, spec.nbytes, "out")
-            views.append(view)
-        scratch = None if workspace is None else self._own_workspace(call, workspace, taken)
+        views = [call.first, *map(call.add, operands[1:], self._later_names)]
+        for array in results:
+            views.append(call.add(array, "out", True))
+        # Arrays that lie just as the last ones did need no second look.
+        placing = [(view.ptr, view.shape, view.strides, view.dtype, view.swapped) for view in views]
+        if placing != self._accepted:
+            self._check_views(views)
+            self._accepted = placing
+        if alpha is not _ONE or beta is not _ZERO:
+            alpha, beta = self._factors(alpha, beta, out is not None)
+        scratch = None if workspace is None else self._own_workspace(call, workspace, views)
         given = len(results)
         with call:
             for spec in specs[given:]:
@@ -173,7 +174,8 @@ class Plan:
                 results.append(array)
                 views.append(view)
             self._execute(call, tuple([view.ptr for view in views]), alpha, beta, scratch)
-        results[given:] = map(call.library.adopt, results[given:])
+        if given < len(specs):
+            results[given:] = map(call.library.adopt, results[given:])
         return results[0] if len(results) == 1 else tuple(results)
 
     def launch(
@@ -181,8 +183,8 @@ class Plan:
         *pointers: int,
         workspace: int = 0,
         stream: Any = 0,
-        alpha: float = 1.0,
-        beta: float = 0.0,
+        alpha: float = _ONE,
+        beta: float = _ZERO,
     ) -> None:
         """Run on the addresses of the operands and then the results, doing as little as it can.
 
@@ -191,15 +193,21 @@ class Plan:
         """
         if (pointers, workspace) != self._checked:
             self._check_addresses(pointers, workspace)
-        if alpha != 1.0 or beta != 0.0:
+        if alpha is not _ONE or beta is not _ZERO:
             alpha, beta = self._factors(alpha, beta, True)
         if recording.active:
             recording.note(self.problem)
         if self.workspace_bytes and not workspace:
             shared = CPU.workspace(self.workspace_bytes)
             workspace = shared.ptr
-        with self._device.current():
-            self._run(pointers, workspace, stream_handle(stream), alpha, beta)
+        if type(stream) is not int or stream:
+            stream = stream_handle(stream)
+        pushed = self._gpu is not None and self._gpu.push()
+        try:
+            self._run(pointers, workspace, stream, alpha, beta)
+        finally:
+            if pushed:
+                Gpu.pop()
 
     def _check_addresses(self, pointers: tuple[int, ...], workspace: int) -> None:
         if self._device.kind == "profile":
@@ -209,7 +217,7 @@ class Plan:
             raise ArgumentError(
                 f"launch takes {self._count} pointers ({names}), not {len(pointers)}"
             )
-        alignment, least = self._alignment, 0 if self.problem.empty else 1
+        alignment, least = self._alignment, self._lowest
         for ptr in pointers:
             if type(ptr) is not int or ptr % alignment or not least <= ptr < 2**64:
                 raise ArgumentError(f"pointer {ptr!r} is not a {alignment}-byte aligned address")
@@ -245,6 +253,16 @@ class Plan:
         """Whether the algorithm can take a view of the right shape and type as it lies."""
         return (view.is_packed(spec) and not view.ptr % self._alignment) or not spec.size
 
+    def _check_views(self, views: list[View]) -> None:
+        """Refuse operands, followed by any `out`s, that the algorithm cannot take."""
+        named = [*self._operands, *(("out", spec) for spec in self.problem.results)]
+        if len(views) > len(named):
+            raise ArgumentError(f"out has more arrays than the {len(self.problem.results)} results")
+        for index, (view, (name, spec)) in enumerate(zip(views, named, strict=False)):
+            self._require(view, spec, name)
+            if index >= len(self._operands):
+                _keep_apart(view.ptr, spec.nbytes, views[:index], name)
+
     def _require(self, view: View, spec: TensorSpec, name: str) -> None:
         if view.shape != spec.shape or view.dtype != spec.dtype or not self._fits(view, spec):
             require_like(view, spec, name)
@@ -261,7 +279,7 @@ class Plan:
             raise ArgumentError("beta scales out, so it needs out")
         return alpha, beta
 
-    def _own_workspace(self, call: Call, workspace: Any, taken: list[tuple[int, int]]) -> int:
+    def _own_workspace(self, call: Call, workspace: Any, views: list[View]) -> int:
         needed = self.workspace_bytes
         if type(workspace) is int:
             ptr, room = workspace, needed if 0 < workspace < 2**64 else 0
@@ -275,7 +293,7 @@ class Plan:
             raise ArgumentError(
                 f"workspace must hold {needed:,} contiguous, {GPU_ALIGNMENT}-byte aligned bytes"
             )
-        _claim(taken, ptr, needed, "workspace")
+        _keep_apart(ptr, needed, views, "workspace")
         return ptr
 
     def _execute(
@@ -304,12 +322,12 @@ def require_like(view: View, spec: TensorSpec, name: str) -> None:
         raise ArgumentError(f"{name} has shape {view.shape}, but must have {spec.shape}")
 
 
-def _claim(taken: list[tuple[int, int]], ptr: int, nbytes: int, name: str) -> None:
-    """Add a run of memory that will be written to those that the call already uses."""
-    for start, length in taken:
-        if start < ptr + nbytes and ptr < start + length and nbytes and length:
+def _keep_apart(ptr: int, nbytes: int, others: list[View], name: str) -> None:
+    """Refuse to write a run of memory that meets any of the packed `others`."""
+    for other in others:
+        low, high = other.span()
+        if nbytes and low < ptr + nbytes and ptr < high and low < high:
             raise ArgumentError(f"{name} overlaps another array of the call")
-    taken.append((ptr, nbytes))
 
 
 def _on_handle(run: Run, device: Target, handle: int) -> Run:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pycudnn.arrays.dtypes import FLOATS, float_name
 from pycudnn.arrays.layouts import CHANNELS_FIRST, TensorSpec, layout_of
-from pycudnn.arrays.view import View, overlap
+from pycudnn.arrays.view import View, overlaps
 from pycudnn.errors import ArgumentError
 from pycudnn.find import store
 from pycudnn.find.offers import Offers
@@ -47,6 +47,8 @@ def layout_for(*views: View) -> str:
 
 
 def is_scaled(alpha: Any, beta: Any) -> bool:
+    if type(alpha) is int and type(beta) is int:
+        return alpha != 1 or beta != 0
     return real(alpha, "alpha") != 1 or real(beta, "beta") != 0
 
 
@@ -83,10 +85,11 @@ def run(
             outs.append(view.batched() if unbatched else view)
         if target is call.device:
             plan = policy if isinstance(policy, Plan) else _plan(problem, policy, call)
-            _execute(plan, call, operands, outs, float(alpha), float(beta))
+            _execute(plan, call, operands, outs, real(alpha, "alpha"), real(beta, "beta"))
         else:
             _there_and_back(problem, operands, outs, alpha, beta, policy, target, call.stream)
-    results[given:] = map(call.library.adopt, results[given:])
+    if given < len(results):
+        results[given:] = map(call.library.adopt, results[given:])
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -113,9 +116,8 @@ def _outs(
         view = view.batched() if unbatched else view
         if view.strides != spec.byte_strides:
             check_writable(view, "out")
-        for other in (*operands, *views):
-            if overlap(view, other):
-                raise ArgumentError("out overlaps an operand")
+        if overlaps(view, *operands, *views):
+            raise ArgumentError("out overlaps an operand")
         views.append(view)
     return views
 

@@ -113,7 +113,7 @@ class ConvProblem(Problem):
         if w.dtype != float_name(x.dtype, "input"):
             raise ArgumentError(f"weight has type {w.dtype}, but input has {x.dtype}")
         layout = layout_of(x.shape, x.strides) or layout_of(w.shape, w.strides) or CHANNELS_FIRST
-        found = {"input_shape": x.shape, "weight_shape": w.shape, "dtype": x.dtype}
+        found: dict[str, Any] = {"input_shape": x.shape, "weight_shape": w.shape, "dtype": x.dtype}
         return cls(**(found | {"layout": layout} | options))
 
     @property

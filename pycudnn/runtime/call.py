@@ -75,12 +75,12 @@ class Call:
 
     def __enter__(self) -> Self:
         if gpu := self.gpu:
-            self._context = gpu.current()
-            self._context.__enter__()
+            self._pushed = gpu.push()
             try:
                 self._begin(gpu)
             except BaseException:
-                self._context.__exit__(None, None, None)
+                if self._pushed:
+                    gpu.pop()
                 raise
         return self
 
@@ -108,7 +108,8 @@ class Call:
                         self._hand_back(gpu)
                 self._temporaries.clear()
             finally:
-                self._context.__exit__(None, None, None)
+                if self._pushed:
+                    gpu.pop()
 
     def _hand_back(self, gpu: Gpu) -> None:
         for other in self._other_streams():

@@ -2,8 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,6 @@ from pycudnn.runtime.streams import DEFAULT, Event, Holds, Queue
 
 # Streams come and go unannounced, so only this many keep a workspace.
 _MOST_QUEUES = 64
-_ALREADY_CURRENT = nullcontext()
-
-
-class _Pushed:
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __enter__(self) -> None:
-        driver.call("cuCtxPushCurrent", self._context)
-
-    def __exit__(self, *exception: object) -> None:
-        driver.call("cuCtxPopCurrent")
 
 
 class Gpu(Device):
@@ -41,7 +29,7 @@ class Gpu(Device):
         self.ordinal = ordinal
         self.name = f"cuda:{ordinal}"
         self._device = driver.call("cuDeviceGet", ordinal)
-        self.model = driver.call("cuDeviceGetName", 256, self._device).split(b"\0")[0].decode()
+        self.model = driver.model_name(ordinal)
         major, minor = (
             self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
         )
@@ -49,8 +37,8 @@ class Gpu(Device):
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self._total = int(driver.call("cuDeviceTotalMem", self._device))
         context = driver.call("cuDevicePrimaryCtxRetain", self._device)
-        self._context = int(context)
-        self._pushed = _Pushed(context)
+        self._context, self._context_address = context, int(context)
+        self._push_current = driver.api().cuCtxPushCurrent
         self._get_current = driver.api().cuCtxGetCurrent
         self.handles = Handles([])
         self.holds = Holds(self)
@@ -64,11 +52,30 @@ class Gpu(Device):
         attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(driver.call("cuDeviceGetAttribute", attribute, self._device))
 
-    def current(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        pushed = self.push()
+        try:
+            yield
+        finally:
+            if pushed:
+                self.pop()
+
+    def push(self) -> bool:
+        """`current` for hot paths: make it current, and say whether that needs a `pop`."""
         if driver.forked:
             driver.refuse_fork()
         status, context = self._get_current()
-        return _ALREADY_CURRENT if not status and int(context) == self._context else self._pushed
+        if not status and int(context) == self._context_address:
+            return False
+        (status,) = self._push_current(self._context)
+        if status:
+            raise driver.failure(status, "cuCtxPushCurrent")
+        return True
+
+    @staticmethod
+    def pop() -> None:
+        driver.api().cuCtxPopCurrent()
 
     def cudnn_handle(self, stream: int) -> int:
         """This thread's `cudnnHandle_t`, set to `stream`."""
@@ -81,7 +88,8 @@ class Gpu(Device):
         # Unlike its address, a stream's ID is never reused.
         key = int(driver.call("cuStreamGetId", stream))
         with self._queues_lock:
-            queue = self._queues[key] = self._queues.pop(key, None) or Queue(self, stream)
+            queue = self._queues.pop(key) if key in self._queues else Queue(self, stream)
+            self._queues[key] = queue
             if len(self._queues) > _MOST_QUEUES:
                 self._queues.pop(next(iter(self._queues))).workspace = None
         return queue
