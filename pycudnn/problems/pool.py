@@ -153,8 +153,8 @@ class PoolProblem(Problem):
         """The problem whose shape, type and layout are those of an array."""
         x = describe(input, "input")
         layout = layout_of(x.shape, x.strides) or CHANNELS_FIRST
-        found = {"input_shape": x.shape, "dtype": float_name(x.dtype, "input"), "layout": layout}
-        return cls(**(found | options))
+        found: dict[str, Any] = {"input_shape": x.shape, "dtype": float_name(x.dtype, "input")}
+        return cls(**(found | {"layout": layout} | options))
 
     @property
     def rank(self) -> int:

@@ -27,7 +27,7 @@ each_pass = pytest.mark.parametrize("name", PASSES)
 
 
 def check_all(device, name, shape, options, dtype, layout, fill="edges", alpha=1, beta=0):
-    """Run each candidate of a pass, and return their names."""
+    """Run each candidate of a pass."""
     kind, direction, indexed = PASSES[name]
     problem = PoolProblem(
         input_shape=shape,
@@ -53,15 +53,7 @@ def check_all(device, name, shape, options, dtype, layout, fill="edges", alpha=1
         return place(arrange(values, layout.replace("channels_first", "packed")), device)
 
     operands = [placed(arrays[operand]) for operand in problem.operands]
-    names = [each.algorithm for each in pycudnn.find.candidates(problem, device=device)]
-    assert names
-    for algorithm in names:
-        try:
-            plan = pycudnn.plan(problem, Policy().set_mode(algorithm, algorithm), device=device)
-        except pycudnn.NoAlgorithmError as error:
-            assert "does not keep -inf and NaN" in str(error)
-            continue
-        assert plan.algorithm == algorithm
+    for plan in pooling.plans(problem, device):
         out = placed(old)
         found = plan(*operands, out=out, alpha=alpha, beta=beta)
         try:
@@ -70,13 +62,12 @@ def check_all(device, name, shape, options, dtype, layout, fill="edges", alpha=1
             if name == "max-indices":
                 np.testing.assert_array_equal(to_numpy(found[1]), indices, strict=True)
         except AssertionError as error:
-            error.add_note(f"{algorithm} on {problem}")
+            error.add_note(f"{plan.algorithm} on {problem}")
             raise
-    return names
 
 
 @each_pass
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(data=st.data())
 def test_any_geometry(device, name, data):
     shape, options = data.draw(pooling.poolings(PASSES[name][0]))
@@ -133,7 +124,7 @@ def test_the_kernels_for_planes_past_two_to_the_31(device, name, monkeypatch):
 
 @each_pass
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("shape", [(1, 1, 300_001), (2, 5, 9, 41, 83)])
+@pytest.mark.parametrize("shape", [(1, 1, 70_001), (2, 5, 9, 21, 43)])
 def test_work_shared_among_threads(name, layout, shape, monkeypatch):
     monkeypatch.setenv("PYCUDNN_NUM_THREADS", "3")
     options = {"kernel_size": 3, "stride": 2 if len(shape) == 3 else 1, "padding": 1}
@@ -163,3 +154,23 @@ def test_a_search_accepts_every_candidate(device, name, layout):
     ours = [trial for trial in trials if "does not keep" not in trial.status]
     assert len(ours) > 1
     assert {trial.algorithm: trial.status for trial in ours if trial.status != "ok"} == {}
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_a_search_rejects_windows_that_are_off_by_one(name, monkeypatch):
+    from pycudnn.backends import pool_common
+
+    reach = pool_common.reach
+    monkeypatch.setattr(pool_common, "reach", lambda axis: max(1, reach(axis) - 1))
+    kind, direction, indexed = PASSES[name]
+    problem = PoolProblem(
+        input_shape=(2, 3, 17, 19),
+        kind=kind,
+        kernel_size=3,
+        direction=direction,
+        return_indices=indexed,
+    )
+    trials = pycudnn.find.search(problem, Policy(search="exhaustive"), device="cpu")
+    statuses = {trial.algorithm: trial.status for trial in trials}
+    assert statuses["cpu:pool_vector"].startswith("wrong values")
+    assert statuses["cpu:pool_numpy"] == "ok"

@@ -8,6 +8,7 @@ import torch
 from hypothesis import strategies as st
 from torch.nn import functional
 
+import pycudnn
 from tests.support import oracle
 from tests.support.arrays import normal, numpy_type, to_numpy
 
@@ -69,6 +70,22 @@ def by_loop(kind, x, kernel, stride, pairs, outputs, count_include_pad=True):
         divisor = counted if count_include_pad else window.shape[2]
         results.append(window.amax(2) if kind == "max" else window.sum(2) / divisor)
     return torch.stack(results, 2).reshape(*x.shape[:2], *outputs), source
+
+
+def plans(problem, device):
+    """A plan for each candidate, pinned in turn."""
+    found = []
+    for candidate in pycudnn.find.candidates(problem, device=device):
+        policy = pycudnn.Policy().set_mode(candidate, candidate)
+        try:
+            found.append(pycudnn.plan(problem, policy, device=device))
+        except pycudnn.NoAlgorithmError as error:
+            if "does not keep -inf and NaN" not in str(error):
+                raise
+        else:
+            assert found[-1].algorithm == candidate.algorithm
+    assert found
+    return found
 
 
 def assert_close(actual, expected, dtype, exact=False):

@@ -129,7 +129,7 @@ class _Pooling:
             low, high = counted_bounds(self.problem, axis)
             counts.append(np.minimum(starts + axis.kernel, high) - np.maximum(starts, low))
         d, h, w = np.ix_(*counts)
-        return d.astype(self.sum_type) * h * w
+        return np.asarray(d * h * w, self.sum_type)
 
 
 def _by_window(axis: Axis) -> bool:

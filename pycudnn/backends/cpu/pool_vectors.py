@@ -55,7 +55,7 @@ class Vectors(Emitter):
 
     @contextmanager
     def count(
-        self, start: Int, stop: Int, step: Int | int = 1, maybe_empty: bool = False
+        self, start: Int, stop: Int, step: Int | int = 1, *, maybe_empty: bool = False
     ) -> Iterator[Int]:
         """A loop over `range(start, stop, step)`, which tests at its end."""
         with self.ir.if_then(start < stop) if maybe_empty else nullcontext():
@@ -73,7 +73,9 @@ class Vectors(Emitter):
     @contextmanager
     def advance(self, cursor: Value, stop: Int, step: Int | int) -> Iterator[Int]:
         """A loop that moves the variable `cursor` on for as long as a whole step fits."""
-        with self.count(Int(self, self.ir.load(cursor)), stop - step + 1, step, True) as index:
+        with self.count(
+            Int(self, self.ir.load(cursor)), stop - step + 1, step, maybe_empty=True
+        ) as index:
             yield index
             self.ir.store((index + step).value, cursor)
 
