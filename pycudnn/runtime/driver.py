@@ -75,6 +75,11 @@ def device_count() -> int:
     return int(call("cuDeviceGetCount"))
 
 
+def model_name(ordinal: int) -> str:
+    name: bytes = call("cuDeviceGetName", 256, call("cuDeviceGet", ordinal))
+    return name.split(b"\0")[0].decode()
+
+
 def is_capturing(stream: int) -> bool:
     """Whether work on `stream` goes into a CUDA graph. The default stream's never does."""
     return bool(stream and call("cuStreamIsCapturing", stream))
