@@ -5,13 +5,14 @@ import platform
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from pycudnn import bindings
 from pycudnn.bindings import library
-from pycudnn.errors import Error
+from pycudnn.errors import ArgumentError, Error
+from pycudnn.runtime import devices
 from pycudnn.runtime.threads import thread_count
 
 _WHEELS = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
@@ -33,7 +34,13 @@ class Driver(NamedTuple):
     has_gpu: bool = False
 
 
-def doctor() -> None:
+def doctor(
+    save_profile: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Describe the GPU in a file that --device FILE reads."),
+    ] = None,
+    device: Annotated[str, typer.Option(help="The GPU to describe.")] = "cuda",
+) -> None:
     """Report on the driver, the GPUs and cuDNN. Exits with 1 if something needs mending."""
     broken = False
     for finding in _findings():
@@ -41,6 +48,18 @@ def doctor() -> None:
         broken |= finding.broken
     if broken:
         raise typer.Exit(1)
+    if save_profile:
+        _save_profile(device, save_profile)
+
+
+def _save_profile(device: str, path: Path) -> None:
+    from pycudnn.backends.graph import profile_of
+
+    gpu = devices.device(device)
+    if gpu.kind != "cuda":
+        raise ArgumentError(f"only a GPU has a profile, not {device}")
+    path.write_text(profile_of(gpu), encoding="utf-8")
+    typer.echo(f"Saved the profile of {gpu.model} in {path}")
 
 
 def _findings() -> Iterator[Finding]:

@@ -1,5 +1,8 @@
 """Finding algorithms: what is on offer, which are right, and which is fastest."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pycudnn.backends.base import Candidate
 from pycudnn.find.choice import candidates, search
 from pycudnn.find.policy import Policy
@@ -7,15 +10,28 @@ from pycudnn.find.store_commands import clear_cache, export_cache, import_cache,
 from pycudnn.find.store_entry import Entry
 from pycudnn.find.trials import Trial
 
+if TYPE_CHECKING:
+    from pycudnn.find.session import tune
+    from pycudnn.find.worker import Tuned
+
 __all__ = [
     "Candidate",
     "Entry",
     "Policy",
     "Trial",
+    "Tuned",
     "candidates",
     "clear_cache",
     "export_cache",
     "import_cache",
     "list_cache",
     "search",
+    "tune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Sessions need processes and executors, which a program that only computes should not load."""
+    if name in ("tune", "Tuned"):
+        return getattr(importlib.import_module("pycudnn.find.session"), name)
+    raise AttributeError(f"module 'pycudnn.find' has no attribute {name!r}")

@@ -1,8 +1,10 @@
 """Finding devices by name."""
 
+import os
 import re
 import threading
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from pycudnn.errors import ArgumentError, DeviceError
@@ -43,7 +45,7 @@ def preferred() -> str:
 
 
 def target(device: Any) -> Target:
-    """ "cpu", "cuda", "cuda:1" or the name of a device profile."""
+    """ "cpu", "cuda", "cuda:1", or the name or file of a device profile."""
     if isinstance(device, Target):
         return device
     name = str(device)
@@ -56,8 +58,10 @@ def target(device: Any) -> Target:
             raise DeviceError(f"device {name!r} cannot be used: {error}") from None
     if name.lower() in profile.builtin_names():
         return _builtin_profile(name.lower())
+    if isinstance(device, str | os.PathLike) and (name.endswith(".json") or os.path.isfile(name)):
+        return profile.from_file(Path(name))
     raise ArgumentError(
-        f"device must be 'cpu', 'cuda', 'cuda:N' or a profile "
+        f"device must be 'cpu', 'cuda', 'cuda:N', a profile's file or a built-in profile "
         f"({', '.join(profile.builtin_names())}), not {device!r}"
     )
 
@@ -69,6 +73,23 @@ def device(name: Any) -> Device:
         found.refuse()
     assert isinstance(found, Device)
     return found
+
+
+def alike(name: str) -> list[str]:
+    """For "cuda", the names of all GPUs of the current one's model. It opens none of them."""
+    found = re.fullmatch(r"cuda(?::(\d{1,9}))?", name)
+    if not found:
+        return [device(name).name]
+    try:
+        ordinals = range(driver.device_count())
+    except DeviceError:
+        ordinals = range(0)
+    if int(found[1] or 0) not in ordinals:
+        device(name)  # raises, with the reason
+    if found[1]:
+        return [name]
+    models = [driver.model_name(ordinal) for ordinal in ordinals]
+    return [f"cuda:{each}" for each in ordinals if models[each] == models[current_ordinal()]]
 
 
 def release_memory() -> None:

@@ -2,13 +2,24 @@
 
 import json
 from importlib import resources
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 from pycudnn.arrays.view import View
 from pycudnn.errors import ArgumentError, DeviceError
 from pycudnn.runtime.device import COPY_ONLY, Copy, Epilogue, Target
 
 _FOLDER = resources.files("pycudnn.runtime") / "profiles"
+_MOST_BYTES = 1 << 16
+# What cuDNN or we compute with, and the values that a GPU could have. cuDNN checks the rest.
+_RANGES = {
+    "deviceVer": range(500, 10_000),
+    "multiProcessorCount": range(1, 4097),
+    "warpSize": range(32, 33),
+    "maxThreadsPerBlock": range(32, 1 << 16),
+    "maxThreadsPerSM": range(32, 1 << 16),
+    "totalGlobalMem": range(1 << 20, 1 << 50),
+}
 
 
 class Profile(Target):
@@ -18,15 +29,12 @@ class Profile(Target):
 
     def __init__(self, name: str, text: bytes) -> None:
         self.name = name
-        self.json = text
-        try:
-            properties = json.loads(text)
-            self.model = str(properties["deviceName"])
-            self.architecture = int(properties["deviceVer"]) // 10
-            self.multiprocessors = int(properties["multiProcessorCount"])
-            self._memory = int(properties["totalGlobalMem"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise ArgumentError(f"device {name} is not a device profile: {error!r}") from None
+        properties = _properties(name, text)
+        self.json = json.dumps(properties).encode()
+        self.model = properties["deviceName"]
+        self.architecture = properties["deviceVer"] // 10
+        self.multiprocessors = properties["multiProcessorCount"]
+        self._memory: int = properties["totalGlobalMem"]
 
     def free_memory(self) -> int:
         return self._memory
@@ -40,6 +48,29 @@ class Profile(Target):
     def refuse(self, *arguments: object) -> NoReturn:
         """Stands where a real device would run something."""
         raise DeviceError(f"{self.name} is a device profile, which runs nothing; use device='cuda'")
+
+
+def _properties(name: str, text: bytes) -> dict[str, Any]:
+    try:
+        properties = json.loads(text)
+        if not isinstance(properties, dict) or not isinstance(properties.get("deviceName"), str):
+            raise ValueError("it has no deviceName")
+        for key, allowed in _RANGES.items():
+            if type(properties.get(key)) is not int or properties[key] not in allowed:
+                raise ValueError(f"{key} must be an integer from {allowed[0]} to {allowed[-1]}")
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(
+            f"{name} is not a device profile: {error}; pycudnn doctor --save-profile writes one"
+        ) from None
+    return properties
+
+
+def from_file(path: Path) -> Profile:
+    try:
+        with path.open("rb") as file:
+            return Profile(str(path), file.read(_MOST_BYTES))
+    except OSError as error:
+        raise ArgumentError(f"the device profile {path}: {error.strerror}") from None
 
 
 def builtin_names() -> list[str]:

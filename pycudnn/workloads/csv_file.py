@@ -41,14 +41,14 @@ def parse(text: str, source: str) -> list[Layer]:
     if len(rows) > MOST_ROWS:
         raise ArgumentError(f"{source}: a workload may have {MOST_ROWS:,} rows at most")
 
-    layers = []
+    layers: list[Layer] = []
     for number, cells in rows:
         if cells[0].isalpha() and list(map(_column, cells)) == header:  # joined files
             continue
         try:
             _check_length(header, cells)
             named = dict(itertools.zip_longest(header, cells, fillvalue=""))
-            layers.append(layer_of(named, f"row {number}"))
+            layers.append(layer_of(named, f"layer{len(layers) + 1}"))
         except CellError as error:
             raise ArgumentError(f"{source}: row {number}, {error}") from None
     if not layers:

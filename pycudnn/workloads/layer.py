@@ -61,12 +61,13 @@ def kind_of(problem: Problem) -> str:
     return "conv" if isinstance(problem, ConvProblem) else "bias"
 
 
-def geometry_of(problem: AnyProblem) -> str:
+def geometry_of(problem: Problem) -> str:
     """The sizes in a few words, such as "8x64x56x56, 128 filters 3x3, stride 2x2"."""
 
     def sizes(values: tuple[int, ...]) -> str:
         return "x".join(map(str, values))
 
+    assert isinstance(problem, AnyProblem)
     parts = [sizes(problem.input_shape)]
     if isinstance(problem, BiasProblem):
         return parts[0]

@@ -51,7 +51,7 @@ def test_defaults_lower_ranks_and_pooling(load):
         ",1,4,,9,9,6,,3,3,2,1,2,2\n"
         "Max,1,4,,,9,,,,3,,,,\n"
     )
-    assert [layer.name for layer in workload.layers] == ["row 2", "row 3"]
+    assert [layer.name for layer in workload.layers] == ["layer1", "layer2"]
     conv = {"stride": 2, "padding": (0, 1), "dilation": (2, 1), "groups": 2}
     assert list(workload) == [
         ConvProblem(input_shape=(1, 4, 9, 9), weight_shape=(6, 2, 3, 3), **conv),

@@ -1,0 +1,6 @@
+"""`python -m pycudnn` is the `pycudnn` command."""
+
+from pycudnn.cli import main
+
+if __name__ == "__main__":
+    main()

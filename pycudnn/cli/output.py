@@ -1,0 +1,109 @@
+"""Writing to the terminal. Whatever users have named stays plain text."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from pycudnn.find import Entry, Trial
+from pycudnn.problems import PoolProblem, Problem
+from pycudnn.workloads.layer import kind_of
+
+_UNLIMITED_WIDTH = 10_000
+
+
+def printable(text: str) -> str:
+    """One line, with nothing that a terminal would obey."""
+    return "".join(each if each.isprintable() else "?" for each in " ".join(text.split()))
+
+
+def say(text: str) -> None:
+    """A line on stderr."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    """A line on stdout."""
+    print(printable(text), flush=True)
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Headers that start with ">" are those of numbers, which align right and are never folded."""
+    columns = (
+        Column(header[1:], justify="right", no_wrap=True)
+        if header[0] == ">"
+        else Column(header, overflow="fold")
+        for header in headers
+    )
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    if sys.stdout.isatty():
+        Console().print(table)
+        return
+    console = Console(width=_UNLIMITED_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def show_json(content: Any) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False), flush=True)
+
+
+def problem_data(problem: Problem) -> dict[str, Any]:
+    return {"kind": kind_of(problem)} | problem.__getstate__()
+
+
+def trial_data(trial: Trial) -> dict[str, Any]:
+    """JSON has no NaN or infinity, so what was not measured is null."""
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in asdict(trial).items()
+    }
+
+
+def pass_name(problem: Problem) -> str:
+    return (
+        f"{problem.kind} {problem.direction}"
+        if isinstance(problem, PoolProblem)
+        else problem.direction
+    )
+
+
+def first_guess(trials: Sequence[Trial]) -> Trial | None:
+    return next((each for each in trials if each.first_guess and each.status == "ok"), None)
+
+
+def gain(winner: Trial, trials: Sequence[Trial]) -> float | None:
+    """How many times faster the winner is than what an untuned call would run."""
+    guess = first_guess(trials)
+    return guess.seconds / winner.seconds if guess and winner.seconds else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def fastest(trials: Sequence[Trial]) -> Trial | None:
+    return min(
+        (each for each in trials if each.status == "ok"),
+        key=lambda each: each.seconds,
+        default=None,
+    )
+
+
+def setting_of(entry: Entry) -> str:
+    """The device and the constraints that a stored result holds for."""
+    parts = [
+        entry.device,
+        f"cuDNN {entry.cudnn}" if entry.cudnn else counted(entry.threads or 0, "thread"),
+    ]
+    parts += [name for name in ("deterministic", "allow_tf32", "half_math") if getattr(entry, name)]
+    return ", ".join(parts)
