@@ -1,0 +1,69 @@
+"""How a kernel moves over a plane in TH's terms, and the convolution that does the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pycudnn.arrays.layouts import Shape
+from pycudnn.arrays.reading import describe
+from pycudnn.errors import ArgumentError
+from pycudnn.ops.arrays import permuted, reshaped
+from pycudnn.ops.convolution import conv2d, conv3d, conv_transpose2d, conv_transpose3d
+from pycudnn.problems.arguments import integer, one_of
+
+
+def convsize(x: int, k: int, s: int, vf: str) -> int:
+    """The size of the result along an axis: `(x-k)//s + 1` for "V", `(x-1)*s + k` for "F"."""
+    x, k, s = integer(x, "x", 1), integer(k, "k", 1), integer(s, "s", 1)
+    one_of(vf, "vf", ("V", "F"))
+    if vf == "F":
+        return (x - 1) * s + k
+    if k > x:
+        raise ArgumentError(f"a valid convolution's kernel ({k}) is larger than its input ({x})")
+    return (x - k) // s + 1
+
+
+def checked_strides(strides: Sequence[Any]) -> Shape:
+    names = ("sdepth", "srow", "scol")[-len(strides) :]
+    return tuple(integer(step, name, 1) for step, name in zip(strides, names, strict=True))
+
+
+def swapped(array: Any, rank: int) -> Any:
+    """A view with the two axes before the `rank` spatial ones exchanged."""
+    return permuted(array, (1, 0, *range(2, rank + 2)))
+
+
+@dataclass(frozen=True)
+class Geometry:
+    strides: Shape
+    vf: str
+    xc: str
+
+    def __post_init__(self) -> None:
+        vars(self)["strides"] = checked_strides(self.strides)
+        one_of(self.vf, "vf", ("V", "F"))
+        one_of(self.xc, "xc", ("X", "C"))
+
+    @property
+    def rank(self) -> int:
+        return len(self.strides)
+
+    def sizes(self, t: Shape, k: Shape) -> Shape:
+        """The shape of one plane of the result."""
+        axes = t[-self.rank :], k[-self.rank :], self.strides
+        return tuple(convsize(*axis, self.vf) for axis in zip(*axes, strict=True))
+
+    def lifted(self, array: Any, *leading: int) -> Any:
+        """A view of `array` with axes of length one added, so that `leading` precede its planes."""
+        return reshaped(array, (*leading, *describe(array, "t").shape[-self.rank :]))
+
+    def convolve(self, x: Any, w: Any, groups: int = 1, **options: Any) -> None:
+        """Take (N, C, ...) to `out` of (N, K, ...), by (K, C, ...) or, in groups, (K, 1, ...)."""
+        # A transposed cross-correlation lays the kernel down as it is, which is TH's "C".
+        mode = "convolution" if self.vf + self.xc in ("VC", "FX") else "cross_correlation"
+        options |= {"stride": self.strides, "groups": groups, "mode": mode}
+        if self.vf == "V":
+            (conv2d if self.rank == 2 else conv3d)(x, w, **options)
+        else:
+            w = swapped(w, self.rank) if groups == 1 else w
+            (conv_transpose2d if self.rank == 2 else conv_transpose3d)(x, w, **options)

@@ -1,0 +1,37 @@
+"""The examples, run as a user would run them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_unet_learns(device):
+    printed = run("unet.py", "--device", device, "--size", "8", "--steps", "60")
+    assert float(re.search(r"finite differences by (\S+)", printed)[1]) < 1e-5
+    before, after, dice = map(float, re.search(r"(\S+) -> (\S+), Dice (\S+)", printed).groups())
+    # Calling everything background would lower the loss too, but finds no ball.
+    assert after < before / 2 and dice > 0.6
+
+
+def test_the_mri_agrees_with_scipy_and_is_drawn(device, tmp_path):
+    pytest.importorskip("nibabel")
+    pytest.importorskip("scipy")
+    image = pytest.importorskip("matplotlib.image")
+    printed = run("mri.py", "--device", device, "--output", tmp_path / "mri.png")
+    gaps = re.findall(r"^(\S+) .* (\S+): differs from SciPy by (\S+)", printed, re.MULTILINE)
+    assert [gap[:2] for gap in gaps] == [("example4d.nii.gz", "<f4"), ("anatomical.nii", ">f4")]
+    assert all(float(gap[2]) < 1e-4 for gap in gaps)
+    red, _, blue, _ = image.imread(tmp_path / "mri.png").T
+    assert (red > blue + 0.2).mean() > 0.01 and (blue > red + 0.2).mean() > 0.01
