@@ -10,8 +10,8 @@ from typing import Any
 
 from pycudnn.arrays.dtypes import accumulator
 from pycudnn.backends.base import Candidate
-from pycudnn.backends.cpu import bias, direct, im2col, pointwise, winograd, pool
-from pycudnn.backends.cpu.direct.planning import has_numba
+from pycudnn.backends.cpu import bias, direct, im2col, pointwise, pool, winograd
+from pycudnn.backends.cpu.direct.toolchain import has_numba
 from pycudnn.backends.cpu.method import Method, Resources, Schedule
 from pycudnn.errors import NoAlgorithmError
 from pycudnn.problems import BiasProblem, ConvProblem, Limits, PoolProblem, Problem

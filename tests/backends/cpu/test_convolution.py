@@ -10,7 +10,7 @@ from pycudnn.arrays.dtypes import FLOATS, ROUNDOFF, accumulator
 from pycudnn.arrays.layouts import LAYOUTS
 from pycudnn.arrays.view import host_array
 from pycudnn.backends import cpu
-from pycudnn.backends.cpu import catalogue, machine
+from pycudnn.backends.cpu import catalogue, machine, winograd
 from pycudnn.backends.cpu.direct import planning, shapes
 from pycudnn.errors import ArgumentError, NoAlgorithmError
 from pycudnn.problems import BiasProblem, ConvProblem, Limits
@@ -64,6 +64,16 @@ def eighths(rng, shape):
     return rng.integers(-8, 9, shape) / 8
 
 
+def assert_same(found, expected, candidate, problem):
+    """Exactly, but for the one transform whose factors are not powers of two."""
+    message = f"{candidate.algorithm} on {problem}"
+    if "winograd4" not in candidate.algorithm:
+        return np.testing.assert_array_equal(found, expected, message)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    allowed = 128 * ROUNDOFF[accumulator(problem.dtype)] * largest
+    np.testing.assert_allclose(found, expected, 2 * ROUNDOFF[problem.dtype], allowed, True, message)
+
+
 def check(problem, limits=(ROOMY,), seed=0):
     rng = np.random.default_rng(seed)
     operands = [eighths(rng, spec.shape) for spec in problem.operands.values()]
@@ -80,7 +90,7 @@ def check(problem, limits=(ROOMY,), seed=0):
         for candidate in offered(problem, limit):
             assert candidate.workspace_bytes <= limit
             found = compute(candidate, problem, operands, old, alpha, beta)
-            np.testing.assert_array_equal(found, rounded, f"{candidate.algorithm} on {problem}")
+            assert_same(found, rounded, candidate, problem)
 
 
 def random_problem(seed):
@@ -119,6 +129,82 @@ def random_problem(seed):
 @pytest.mark.parametrize("seed", range(150))
 def test_random_problems(seed):
     check(random_problem(seed), (ROOMY, 0), seed)
+
+
+def winograd_problem(seed):
+    pick = random.Random(seed).choice
+    kernel = pick([(3, 3, 3), (3, 3, 3), (1, 3, 3), (3, 1, 3), (2, 3, 1), (5, 3, 3), (3, 3), (3,)])
+    groups, direction = pick([1, 1, 2]), pick(DIRECTIONS)
+    inputs, outputs = pick([4, 9, 16, 70]), pick([4, 13, 24, 37])
+    return ConvProblem(
+        input_shape=(pick([1, 2]), groups * inputs, *(n + pick([0, 1, 4, 11]) for n in kernel)),
+        weight_shape=(groups * outputs, inputs, *kernel),
+        padding=[pick([0, 1, 1, (0, 2), (5, 4)]) for _ in kernel],
+        dilation=(2, 1, 1) if kernel[0] == 1 else 1,
+        groups=groups,
+        mode=pick(MODES),
+        dtype=pick([*FLOATS, "float32"]),
+        layout=pick(LAYOUTS),
+        direction=direction,
+        bias=direction != "backward_filter" and pick([False, True]),
+        activation=None if direction == "backward_filter" else pick([None, "relu"]),
+        scaled=pick([False, True]),
+    )
+
+
+def transforms(problem, workspace=ROOMY):
+    return [each for each in offered(problem, workspace) if "winograd" in each.algorithm]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_problems_that_winograd_takes(seed):
+    problem = winograd_problem(seed)
+    assert len(transforms(problem)) == 2
+    check(problem, (ROOMY, 600_000), seed)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_finite_values_are_never_summed_twice(seed, monkeypatch):
+    verdicts, problem = [], winograd_problem(seed)
+
+    def watched(compile_shortcut):
+        def shortcut(*plan):
+            attempt = compile_shortcut(*plan)
+            return lambda *task: verdicts.append(attempt(*task)) or verdicts[-1]
+
+        return shortcut
+
+    monkeypatch.setenv("PYCUDNN_NUM_THREADS", "1")
+    for planner in (winograd.gather, winograd.correlate):
+        monkeypatch.setattr(planner._Layout, "shortcut", watched(planner._Layout.shortcut))
+    for candidate in transforms(problem):
+        compute(candidate, problem, [1.0] * len(problem.operands))
+    assert verdicts and all(verdicts)
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.inf, 3e38])
+@pytest.mark.parametrize(
+    ("direction", "operand"),
+    [*((name, 0) for name in DIRECTIONS), ("forward", 1), ("backward_filter", 1)],
+)
+def test_transforms_spread_no_bad_value_and_overflow_no_sum(direction, operand, bad, monkeypatch):
+    monkeypatch.setenv("PYCUDNN_NUM_THREADS", "3")
+    problem = ConvProblem(
+        input_shape=(2, 12, 6, 23, 30),
+        weight_shape=(20, 12, 3, 3, 3),
+        direction=direction,
+        scaled=True,
+    )
+    rng = np.random.default_rng(0)
+    operands = [rng.integers(1, 5, spec.shape) / 8 for spec in problem.operands.values()]
+    operands[operand][1, 5, 2, 1, 2] = bad
+    old = eighths(rng, problem.result_shape)
+    finite = np.isfinite(convolve(problem, *operands).numpy())
+    for candidate in transforms(problem, 2_000_000):
+        found = compute(candidate, problem, operands, old, 1.0, 1.0)
+        np.testing.assert_array_equal(np.isfinite(found), finite, candidate.algorithm)
+        if not np.isfinite(bad):
+            assert_same(found, convolve(problem, *operands).numpy() + old, candidate, problem)
 
 
 LARGER = {
@@ -175,7 +261,7 @@ def test_a_bad_value_spreads_as_in_a_direct_sum(direction, stride, groups, dtype
     first[0, 1, 0, 1, -1] = bad
     for candidate in offered(problem):
         found = compute(candidate, problem, (first, second))
-        np.testing.assert_array_equal(found, np.where(reached, bad, without), candidate.algorithm)
+        assert_same(found, np.where(reached, bad, without), candidate, problem)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])  # coarser than the oracle
@@ -248,6 +334,8 @@ def test_other_vector_units(unit, monkeypatch):
     monkeypatch.setattr(catalogue, "_schedule", catalogue._schedule.__wrapped__)
     for seed in range(200, 215):
         check(random_problem(seed), (ROOMY, 0), seed)
+    for seed in range(200, 204):
+        check(winograd_problem(seed), seed=seed)
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -256,4 +344,4 @@ def test_scratch_is_bounded_whatever_the_volume(direction, monkeypatch):
     problem = ConvProblem(
         input_shape=(2, 32, 900, 900, 900), weight_shape=(32, 32, 3, 3, 3), direction=direction
     )
-    assert max(candidate.workspace_bytes for candidate in offered(problem)) <= 8 << 20
+    assert max(candidate.workspace_bytes for candidate in offered(problem)) <= 9 << 20

@@ -2,11 +2,22 @@
 
 from typing import Any
 
-from pycudnn.backends.cpu.direct.jit import call, clear, pairs, routine
+from pycudnn.backends.cpu.direct.jit import call, clear, pairs, prefetch, routine
 
 Four = tuple[int, int, int, int]
 # A bias's address and its stride along the channels, then alpha, beta and the floor.
 Finish = tuple[int, int, float, float, float]
+
+
+@routine
+def _expect(address: int, rows: int, row: int, columns: int, column: int) -> None:
+    """Prefetch a matrix of a few short runs far apart, which the hardware does not foresee."""
+    if row < column:
+        rows, row, columns, column = columns, column, rows, row
+    if rows <= 64 and columns * column <= 512 <= row:
+        for run in range(address, address + rows * row, row):
+            for line in range(run & -64, run + columns * column, 64):
+                prefetch(line)
 
 
 @routine
@@ -38,6 +49,9 @@ def move(
     for i in range(outer):
         for d in range(nd):
             start, end = source + i * so + d * sd, target + i * to + d * td
+            if outer > 2:
+                _expect(start + 2 * so, rows, sr, nw, sw)
+                _expect(end + 2 * to, rows, tr, nw, tw)
             shift = bias + i * bo
             call(kernel, (start, end, rows, nw, sr, sw, tr, tw, shift, br, bw, alpha, beta, floor))
 

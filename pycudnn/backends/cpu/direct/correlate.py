@@ -7,6 +7,7 @@ outputs are few the two are swapped: vectors run along the inputs, with an outpu
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,8 +37,10 @@ _CHUNK_BYTES = 16 << 10  # of vectors for one call of the kernel, to stay in the
 _MOST_SHARES = 4  # of partial sums for each thread
 
 
-class _Layout:
+class Layout:
     """One thread's scratch for a given tile and blocks of channels. Strides are in bytes."""
+
+    always_interleaved = False
 
     def __init__(
         self,
@@ -53,7 +56,8 @@ class _Layout:
         self.resources, self.inputs, self.outputs, self.tile = resources, inputs, outputs, tile
         unit, taps, pixels = ITEMSIZE[kernel.dtype], geometry.taps, math.prod(tile)
         reach, padded = kernel.width * unit, round_up(outputs, kernel.width)
-        self.interleaved = kernel.lanewise or swapped or geometry.channels_last
+        by_channel = kernel.lanewise or swapped or self.always_interleaved
+        self.interleaved = by_channel or geometry.channels_last
         staged = round_up(inputs, kernel.width) if swapped else inputs
         staged = padded if kernel.lanewise else staged
         self.box = box_of(geometry.axes, tile, staged, self.interleaved, kernel.dtype, reach)
@@ -91,15 +95,14 @@ class _Layout:
             ceil_div(axis.count, n) for axis, n in zip(g.axes, self.tile, strict=True)
         )
 
-    def _tile_cycles(self) -> float:
+    def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut | None:
+        """Compile a faster way to a task's sums, if there is one."""
+        return None
+
+    def summing_cycles(self) -> float:
+        """For one tile, once it is staged."""
         g, kernel, pixels = self.geometry, self.kernel, math.prod(self.tile)
-        last, chunks = g.channels_last, ceil_div(pixels, self.chunk)
-        whole = (
-            g.groups * (g.outputs if kernel.lanewise else g.inputs),
-            *(a.source for a in g.axes),
-        )
-        gaps = skip_of(g.axes[2]) > 1
-        staging = copy_cycles(self.box.shape, whole, last, self.interleaved != last, gaps)
+        chunks = ceil_div(pixels, self.chunk)
         if self.swapped:
             columns = g.taps * ceil_div(self.inputs, kernel.width)
             sums = 1.05 * columns * kernel.cycles(self.outputs, pixels, chunks)
@@ -108,9 +111,19 @@ class _Layout:
             sums = self.outputs // kernel.width * kernel.cycles(rows, pixels, chunks)
             if self.outputs % kernel.width:
                 sums += kernel.narrowed(self.outputs).cycles(rows, pixels, chunks)
+        return sums + 2 * pixels
+
+    def _tile_cycles(self) -> float:
+        g, last = self.geometry, self.geometry.channels_last
+        whole = (
+            g.groups * (g.outputs if self.kernel.lanewise else g.inputs),
+            *(a.source for a in g.axes),
+        )
+        gaps = skip_of(g.axes[2]) > 1
+        staging = copy_cycles(self.box.shape, whole, last, self.interleaved != last, gaps)
         whole = (g.groups * g.outputs, *(axis.result for axis in g.axes))
         packing = copy_cycles((self.outputs, *self.tile), whole, last, not (last or self.swapped))
-        return staging + packing + sums + 2 * pixels + 500
+        return staging + packing + self.summing_cycles() + 500
 
     @cached_property
     def _sharing(self) -> tuple[float, int, int]:
@@ -143,6 +156,11 @@ class _Layout:
     def splits(self) -> int:
         return self._sharing[2]
 
+    @property
+    def workspace_bytes(self) -> int:
+        shares = self.blocks * self.splits * self.sums_bytes if self.splits > 1 else 0
+        return self.workers * self.nbytes + shares
+
 
 def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedule | None:
     geometry, swapped = planning.geometry_for(problem, vectors), vectors == OTHER
@@ -153,10 +171,10 @@ def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedu
     else:
         kernel = tile_for_columns(problem.dtype, geometry.outputs, vectors == GROUPS)
     room = planning.room_in(resources.scratch)
-    lay_out = partial(_Layout, geometry, kernel, swapped, resources)
+    lay_out = partial(Layout, geometry, kernel, swapped, resources)
     across, down = (kernel.width, kernel.rows) if swapped else (8, kernel.width)
     room_for_sums = room * 5 // 8 // (geometry.taps * ITEMSIZE[kernel.dtype])
-    layouts: list[_Layout] = []
+    layouts: list[Layout] = []
     for outputs in planning.halvings(geometry.outputs, 16, 256, down):
         if most := room_for_sums // round_up(outputs, down):
             for inputs in {
@@ -167,12 +185,11 @@ def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedu
     layout = planning.cheapest(layouts)
     if layout is None:
         return None
-    shares = layout.blocks * layout.splits * layout.sums_bytes if layout.splits > 1 else 0
-    nbytes = layout.workers * layout.nbytes + shares if resources.scratch else 0
-    return Schedule(layout.cycles(), nbytes, partial(_build, problem, layout, not nbytes))
+    nbytes = layout.workspace_bytes if resources.scratch else 0
+    return Schedule(layout.cycles(), nbytes, partial(build, problem, layout, not nbytes))
 
 
-def _tap_table(layout: _Layout, inputs: int) -> NDArray[np.int32]:
+def _tap_table(layout: Layout, inputs: int) -> NDArray[np.int32]:
     """Where each tap of each input, or vector of inputs, lies in the box and in the sums."""
     geometry, box, (_, sums_input, sums_tap) = layout.geometry, layout.box, layout.sums_strides
     channels = range(0, inputs, layout.kernel.width if layout.swapped else 1)
@@ -185,7 +202,7 @@ def _tap_table(layout: _Layout, inputs: int) -> NDArray[np.int32]:
     return planning.offset_table(pairs, layout.interleaved)
 
 
-def _build(problem: ConvProblem, layout: _Layout, on_stack: bool) -> Run:
+def build(problem: ConvProblem, layout: Layout, on_stack: bool) -> Run:
     geometry, kernel, swapped = layout.geometry, layout.kernel, layout.swapped
     taps, first, spacing = zip(*((a.taps, a.first, a.spacing) for a in geometry.axes), strict=True)
     axes = planning.axis_records(
@@ -227,8 +244,10 @@ def _build(problem: ConvProblem, layout: _Layout, on_stack: bool) -> Run:
             "last_per_tap": len(last) // taps[0],
             "output_rows": rows.ctypes.data,
         }
-        loops = partial(correlate_loops.run, planning.records([fields]), axes)
+        plans = planning.records([fields])
+        loops = partial(correlate_loops.run, plans, axes)
         loops(0, 0, 0, 0, 0, 0, 0, False, 1.0, 0.0)  # no tasks: only compiles
+        shortcut = layout.shortcut(plans, axes)
     bounds = planning.batches(tasks, workers, layout.cycles())
 
     def run(
@@ -239,7 +258,13 @@ def _build(problem: ConvProblem, layout: _Layout, on_stack: bool) -> Run:
 
         def work(worker: int, batch: int) -> None:
             scratch = 0 if on_stack else workspace + worker * layout.nbytes
-            loops(*arrays, scratch, shares, bounds[batch], bounds[batch + 1], False, *scales)
+            if shortcut is None:
+                loops(*arrays, scratch, shares, bounds[batch], bounds[batch + 1], False, *scales)
+                return
+            for task in range(bounds[batch], bounds[batch + 1]):
+                summed = shortcut(*arrays[:2], scratch, shares, task)
+                if splits == 1 or not summed:
+                    loops(*arrays, scratch, shares, task, task + 1, summed, *scales)
 
         run_tasks(work, len(bounds) - 1, workers)
         if splits > 1:

@@ -16,7 +16,7 @@ from pycudnn.backends.cpu.direct.jit import call, clear, entry, on_stack, pairs,
 
 
 @routine
-def _live_slices(depth: Any, tap: int, start: int, count: int) -> tuple[int, int]:
+def live_slices(depth: Any, tap: int, start: int, count: int) -> tuple[int, int]:
     """The range of a tile's slices in which a tap is clear of the padding along the depth."""
     origin = start * depth.step + depth.first + tap * depth.spacing
     return max(0, -(origin // depth.step)), min(count, -((origin - depth.source) // depth.step))
@@ -54,8 +54,8 @@ def _add_tile(
         c = sums + panel * plan.sums_panel
         tap = 0
         while tap < d.taps:
-            live, end = _live_slices(d, tap, tile[1], nd), tap + 1
-            while end < d.taps and _live_slices(d, end, tile[1], nd) == live:
+            live, end = live_slices(d, tap, tile[1], nd), tap + 1
+            while end < d.taps and live_slices(d, end, tile[1], nd) == live:
                 end += 1
             taps, count = table + 8 * tap * per_tap, (end - tap) * per_tap
             for pixel in range(live[0] * nh * nw, live[1] * nh * nw, plan.chunk):
@@ -87,6 +87,7 @@ def run(
     """A task sums one block of weights over one of `plan.splits` parts of the positions.
 
     With several parts it leaves its sums in `shares`, and a `merging` call then writes them.
+    With one part, such a call writes the sums that are in scratch.
     """
     plan = plans[0]
     if start == stop:

@@ -7,7 +7,7 @@ the two are swapped: vectors run along the pixels of a padded plane, with an out
 import itertools
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,15 @@ _PANEL_BYTES = 28 << 10
 _MOST_PLANES = 128
 
 
-def _live_share(depth: Axis) -> float:
+def live_share(depth: Axis) -> float:
     """Roughly the share of taps that lie clear of the padding along the depth."""
     return min(1.0, depth.source / (depth.count * depth.step))
 
 
-class _Layout:
+class Layout:
     """One thread's scratch for a given tile and blocks of channels. Strides are in bytes."""
+
+    always_interleaved = False
 
     def __init__(
         self,
@@ -61,7 +63,8 @@ class _Layout:
         self.inputs, self.outputs, self.tile = inputs, outputs, tile
         axes, unit = geometry.axes, ITEMSIZE[kernel.dtype]
         self.reach, padded = kernel.width * unit, round_up(outputs, kernel.width)
-        self.interleaved = kernel.lanewise or (geometry.channels_last and not swapped)
+        by_channel = kernel.lanewise or self.always_interleaved
+        self.interleaved = by_channel or (geometry.channels_last and not swapped)
         staged = padded if kernel.lanewise else inputs
         self.box = box_of(axes, tile, staged, self.interleaved, kernel.dtype, self.reach)
         self.extents = d, h, w = [n * axis.period for n, axis in zip(tile, axes, strict=True)]
@@ -96,16 +99,14 @@ class _Layout:
         tiles = math.prod(ceil_div(a.count, n) for a, n in zip(g.axes, self.tile, strict=True))
         return g.batch * tiles * g.groups * ceil_div(g.outputs, self.outputs)
 
-    def _task_cycles(self) -> float:
+    def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut | None:
+        """Compile a faster way to a task's sums, if there is one."""
+        return None
+
+    def summing_cycles(self) -> float:
+        """For one block of inputs, once it is staged."""
         g, kernel, (d, h, w) = self.geometry, self.kernel, self.tile
-        last, weights = g.channels_last, self.inputs * g.taps
-        terms = weights * _live_share(g.axes[0])
-        whole = (
-            g.groups * (g.outputs if kernel.lanewise else g.inputs),
-            *(a.source for a in g.axes),
-        )
-        gaps = skip_of(g.axes[2]) > 1
-        staging = copy_cycles(self.box.shape, whole, last, self.interleaved != last, gaps)
+        terms = self.inputs * g.taps * live_share(g.axes[0])
         if self.swapped:
             sums = (
                 self.sums_strides[0] // self.reach * kernel.cycles(self.outputs, terms, self.phases)
@@ -115,6 +116,18 @@ class _Layout:
             sums = self.outputs // kernel.width * kernel.cycles(h * w, terms, self.phases)
             if self.outputs % kernel.width:
                 sums += kernel.narrowed(self.outputs).cycles(h * w, terms, self.phases)
+        return d * sums
+
+    @cached_property
+    def _task_cycles(self) -> float:
+        g, kernel = self.geometry, self.kernel
+        last, weights = g.channels_last, self.inputs * g.taps
+        whole = (
+            g.groups * (g.outputs if kernel.lanewise else g.inputs),
+            *(a.source for a in g.axes),
+        )
+        gaps = skip_of(g.axes[2]) > 1
+        staging = copy_cycles(self.box.shape, whole, last, self.interleaved != last, gaps)
         short_runs = g.axes[0].transposed and not last and 1 < g.taps < 4
         packing = self.outputs * (weights * (0.5 if self.swapped else 2 if short_runs else 1) + 20)
         whole = (g.groups * g.outputs, *(axis.result for axis in g.axes))
@@ -122,17 +135,17 @@ class _Layout:
         writing = copy_cycles(
             (self.outputs, *self.extents), whole, last, self.swapped == last, gaps
         )
-        return g.inputs / self.inputs * (staging + packing + d * sums) + writing + 500
+        return g.inputs / self.inputs * (staging + packing + self.summing_cycles()) + writing + 500
 
     @property
     def workers(self) -> int:
-        small = self._task_cycles() * self.tasks < SMALL_CALL
+        small = self._task_cycles * self.tasks < SMALL_CALL
         return 1 if small else min(self.threads, self.tasks)
 
     def cycles(self) -> float:
         workers = self.workers
         waking = SMALL_CALL / 2 if workers > 1 else 0
-        return self._task_cycles() * ceil_div(self.tasks, workers) + waking
+        return self._task_cycles * ceil_div(self.tasks, workers) + waking
 
 
 def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedule | None:
@@ -155,7 +168,7 @@ def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedu
     layout = None
     while layout is None and most:
         inputs = planning.even_block(geometry.inputs, most, 8)
-        lay_out = partial(_Layout, geometry, kernel, swapped, resources.threads, inputs)
+        lay_out = partial(Layout, geometry, kernel, swapped, resources.threads, inputs)
         layout = planning.cheapest(
             layout
             for outputs in planning.halvings(geometry.outputs, 16, 256, multiple)
@@ -165,10 +178,10 @@ def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedu
     if layout is None:
         return None
     nbytes = layout.workers * layout.nbytes if resources.scratch else 0
-    return Schedule(layout.cycles(), nbytes, partial(_build, problem, layout, not nbytes))
+    return Schedule(layout.cycles(), nbytes, partial(build, problem, layout, not nbytes))
 
 
-def _packed_strides(layout: _Layout) -> Shape:
+def _packed_strides(layout: Layout) -> Shape:
     """Of outputs, inputs and taps in a panel of weights. The last two keep their order."""
     unit, taps = ITEMSIZE[layout.kernel.dtype], layout.geometry.taps
     output, term = (layout.inputs * taps * unit, unit) if layout.swapped else (unit, layout.reach)
@@ -177,7 +190,7 @@ def _packed_strides(layout: _Layout) -> Shape:
     return output, taps * term, term
 
 
-def _phases(layout: _Layout) -> tuple[NDArray[Any], list[NDArray[np.int32]]]:
+def _phases(layout: Layout) -> tuple[NDArray[Any], list[NDArray[np.int32]]]:
     """Each phase for a whole and for the last block of inputs, and the tables they point to."""
     geometry, box = layout.geometry, layout.box
     axes, (_, packed_input, packed_tap) = geometry.axes, _packed_strides(layout)
@@ -212,7 +225,7 @@ def _phases(layout: _Layout) -> tuple[NDArray[Any], list[NDArray[np.int32]]]:
     return planning.records(rows).reshape(2, -1), tables
 
 
-def _build(problem: ConvProblem, layout: _Layout, on_stack: bool) -> Run:
+def build(problem: ConvProblem, layout: Layout, on_stack: bool) -> Run:
     geometry, kernel, swapped = layout.geometry, layout.kernel, layout.swapped
     periods = [1 if swapped else axis.period for axis in geometry.axes]
     steps = tuple(stride * n for stride, n in zip(layout.sums_strides, periods, strict=True))
@@ -244,8 +257,10 @@ def _build(problem: ConvProblem, layout: _Layout, on_stack: bool) -> Run:
             "sums_panel": layout.sums_panel,
             "sums_phase": layout.sums_phase,
         }
-        loops = partial(gather_loops.run, planning.records([fields]), axes, phases)
-        loops(0, 0, 0, 0, 0, 0, 0, 1.0, 0.0, 0.0)  # no tasks: only compiles
+        plans = planning.records([fields])
+        loops = partial(gather_loops.run, plans, axes, phases)
+        loops(0, 0, 0, 0, 0, 0, 0, False, 1.0, 0.0, 0.0)  # no tasks: only compiles
+        shortcut = layout.shortcut(plans, axes)
     workers, has_bias = layout.workers, problem.bias
     bounds = planning.batches(layout.tasks, workers, layout.cycles())
     floor = 0.0 if problem.activation else -math.inf
@@ -258,7 +273,12 @@ def _build(problem: ConvProblem, layout: _Layout, on_stack: bool) -> Run:
 
         def work(worker: int, batch: int) -> None:
             scratch = 0 if on_stack else workspace + worker * layout.nbytes
-            loops(*arrays, scratch, bounds[batch], bounds[batch + 1], *scales)
+            if shortcut is None:
+                loops(*arrays, scratch, bounds[batch], bounds[batch + 1], False, *scales)
+                return
+            for task in range(bounds[batch], bounds[batch + 1]):
+                summed = shortcut(*arrays[:2], scratch, task)
+                loops(*arrays, scratch, task, task + 1, summed, *scales)
 
         run_tasks(work, len(bounds) - 1, workers)
 

@@ -64,11 +64,15 @@ def run(
     scratch: int,
     start: int,
     stop: int,
+    summed: bool,
     alpha: float,
     beta: float,
     floor: float,
 ) -> None:
-    """A task is one tile of positions for one block of a group's outputs."""
+    """A task is one tile of positions for one block of a group's outputs.
+
+    If its sums are `summed` in scratch already, they are only written.
+    """
     plan, d, h, w = plans[0], axes[0], axes[1], axes[2]
     if start == stop:
         return
@@ -80,7 +84,8 @@ def run(
         box + plan.rows,
         box + plan.sums,
     )
-    clear(box, plan.rows)  # idle lanes would be slow on denormal rubbish
+    unused = shifts if summed else box
+    clear(unused, rows - unused)  # idle lanes would be slow on denormal rubbish
     for task in range(start, stop):
         rest, first = task // plan.output_blocks, task % plan.output_blocks * plan.output_block
         tile, group = locate(axes, rest // plan.groups), rest % plan.groups
@@ -96,7 +101,7 @@ def run(
             fill_table(
                 rows, (1, nh, nw), (0, h.box_step, w.box_step), (0, h.sums_step, w.sums_step)
             )
-        for base in range(0, plan.inputs, plan.input_block):
+        for base in range(0, 0 if summed else plan.inputs, plan.input_block):
             inputs, fresh = min(plan.input_block, plan.inputs - base), int(base == 0)
             staged = channel if plan.lanewise else group * plan.inputs + base
             count = outputs if plan.lanewise else inputs

@@ -8,7 +8,6 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from pycudnn.backends.cpu.direct.store import kernel_folder
@@ -27,20 +26,24 @@ def routine(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """A cache that is damaged, read-only or full only costs a compilation."""
+def _cache_for(function: Function) -> Any:
+    """Numba's own cache, which when damaged, read-only or full only costs a compilation."""
+    from numba.core.caching import FunctionCache
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # unpickling may raise anything
+    class Cache(FunctionCache):  # type: ignore[misc]
+        def load_overload(self, *arguments: Any) -> Any:
+            try:
+                return super().load_overload(*arguments)
+            except Exception:  # unpickling may raise anything
+                with suppress(OSError):
+                    self.flush()
+                return None
+
+        def save_overload(self, *arguments: Any) -> None:
             with suppress(OSError):
-                self.flush()
-            return None
+                super().save_overload(*arguments)
 
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, data)
+    return Cache(function)
 
 
 def entry(function: Function) -> Function:
@@ -49,8 +52,9 @@ def entry(function: Function) -> Function:
     # Numba takes the folder from its process-wide settings, at this moment only.
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(kernel_folder())
     try:
-        with suppress(RuntimeError):  # it found nowhere to write
-            cache = _Cache(function)
+        # It may find nowhere to write, and its cache is private, so a release may change it.
+        with suppress(RuntimeError, ImportError, AttributeError, TypeError):
+            cache = _cache_for(function)
             if cache.cache_path.startswith(numba.config.CACHE_DIR):
                 dispatcher._cache = cache
     finally:
@@ -78,6 +82,20 @@ def _clear(typing: Any, address: Any, nbytes: Any) -> Any:
     return types.void(types.int64, types.int64), emit
 
 
+def _prefetch(typing: Any, address: Any) -> Any:
+    """Start to bring an address into the cache. It need not be valid."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        reading, near, data = (ir.IntType(32)(flag) for flag in (0, 2, 1))
+        given = builder.inttoptr(values[0], cgutils.voidptr_t), reading, near, data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), given
+        )
+
+    return types.void(types.int64), emit
+
+
 def _pairs(typing: Any, address: Any) -> Any:
     """An address as a pointer to int32."""
 
@@ -98,4 +116,6 @@ def _on_stack(typing: Any, nbytes: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-call, clear, pairs, on_stack = map(intrinsic, (_call, _clear, _pairs, _on_stack))
+call, clear, prefetch, pairs, on_stack = map(
+    intrinsic, (_call, _clear, _prefetch, _pairs, _on_stack)
+)

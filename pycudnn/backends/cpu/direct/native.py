@@ -100,6 +100,12 @@ def _machine() -> Any:
     return target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
 
 
+def check() -> None:
+    """Raise if llvmlite is too old for `_compile`, before seconds are spent on anything else."""
+    if not hasattr(llvm.create_new_module_pass_manager(), "add_sroa_pass"):
+        raise ImportError("Numba 0.62 or later is needed")
+
+
 def _compile(emitter: Emitter) -> bytes:
     machine = _machine()
     module = llvm.parse_assembly(str(emitter.module), llvm.create_context())

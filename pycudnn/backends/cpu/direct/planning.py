@@ -1,6 +1,5 @@
 """What the planners of all passes share: the search over blocks, and the loops' parameters."""
 
-import importlib.util
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from pycudnn.arrays.dtypes import ITEMSIZE, accumulator
 from pycudnn.arrays.layouts import Shape
 from pycudnn.backends.cpu.direct.shapes import LINE, Box, Tile, skip_of
+from pycudnn.backends.cpu.direct.toolchain import has_numba
 from pycudnn.backends.cpu.geometry import Geometry, ceil_div, geometry_of, round_up
 from pycudnn.backends.cpu.machine import vector_unit
 from pycudnn.problems import ConvProblem
@@ -21,15 +21,13 @@ from pycudnn.problems import ConvProblem
 # What lies in the lanes of a vector. With "groups" that is one depthwise channel each.
 OUTPUTS, GROUPS, OTHER = "outputs", "groups", "other"
 
+# Tries to leave one task's sums in scratch, and says whether it has.
+Shortcut = Callable[..., bool]
+
 STACK_BYTES = 64 << 10  # of scratch for each thread where there is no workspace
 _MOST_SCRATCH = 1 << 30  # offsets have 32 bits
 _MOST_TAPS = 4096  # and phases; beyond that the tables would outgrow the cache
 _CYCLES_PER_CALL = 50_000_000  # between two chances to notice Ctrl-C
-
-
-@cache
-def has_numba() -> bool:
-    return importlib.util.find_spec("numba") is not None
 
 
 def geometry_for(problem: ConvProblem, vectors: str) -> Geometry | None:

@@ -13,7 +13,7 @@ from pycudnn.runtime.paths import cache_dir
 @cache
 def _edition() -> str:
     """Changes with anything that changes the code: our source, the compiler or the processor."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py"))]
     tools = llvmlite.__version__, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     return hashlib.sha256(repr((sources, tools)).encode()).hexdigest()[:16]
 

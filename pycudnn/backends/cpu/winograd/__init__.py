@@ -1,0 +1,25 @@
+"""Winograd's minimal filtering over height and width, with the depth folded into the products.
+
+It shares its tasks with the direct kernels, and only finds their sums by a shorter way. A
+transform would spread a NaN or an infinity over its whole patch, so a task that ends with one
+is summed again directly, before anything is written.
+"""
+
+from pycudnn.backends.cpu.direct import planning
+from pycudnn.backends.cpu.method import Resources, Schedule
+from pycudnn.backends.cpu.winograd import correlate, gather
+from pycudnn.problems import ConvProblem
+
+_LEAST_CHANNELS = 4  # with fewer, the transforms outweigh all products
+
+
+def schedule(size: int, problem: ConvProblem, resources: Resources) -> Schedule | None:
+    """Plan for patches of `size` results along each axis that has three taps."""
+    geometry = planning.geometry_for(problem, planning.OUTPUTS)
+    if geometry is None or not resources.scratch or set(problem.stride) != {1}:
+        return None
+    kinds = {(axis.taps, abs(axis.spacing)) for axis in geometry.axes[1:]}
+    if kinds - {(1, 1)} != {(3, 1)} or min(geometry.inputs, geometry.outputs) < _LEAST_CHANNELS:
+        return None
+    planner = correlate if problem.direction == "backward_filter" else gather
+    return planner.schedule(size, problem, geometry, resources)
