@@ -1,6 +1,7 @@
 """The engines of cuDNN's graph API, for a GPU or a GPU's profile.
 
 A name such as `graph:eng23_k2=1_k13=0` gives the engine and its knobs, as cuDNN's own logs do.
+One that starts with `graph:fused_` is an engine that also adds the bias and applies any ReLU.
 """
 
 import re
@@ -10,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from pycudnn import bindings
-from pycudnn.arrays.dtypes import HALVES
+from pycudnn.arrays.dtypes import HALVES, accumulator
 from pycudnn.backends import bias_kernel
 from pycudnn.backends.base import Candidate, Run
 from pycudnn.backends.cudnn_common import (
@@ -32,7 +33,9 @@ from pycudnn.problems import BiasProblem, ConvProblem, Limits, Problem
 # Mode A can be empty. FALLBACK is slow, but always has a deterministic engine with no workspace.
 _MODES = (bindings.CUDNN_HEUR_MODE_A, bindings.CUDNN_HEUR_MODE_B, bindings.CUDNN_HEUR_MODE_FALLBACK)
 _NAME = re.compile(
-    rf"graph:eng(\d{{1,9}})((?:_k\d{{1,2}}=-?\d{{1,9}})*)({re.escape(HALF_SUFFIX)})?", re.ASCII
+    r"graph:(?P<fused>fused_)?eng(?P<engine>\d{1,9})(?P<knobs>(?:_k\d{1,2}=-?\d{1,9})*)"
+    rf"(?P<half>{re.escape(HALF_SUFFIX)})?",
+    re.ASCII,
 )
 
 
@@ -48,6 +51,14 @@ def candidates(problem: Problem, device: Any, limits: Limits) -> Iterator[Candid
         yield from _Convolution(problem, device, compute).suggestions()
 
 
+def fusions(problem: Problem, device: Any) -> Iterator[Candidate]:
+    """Engines that take the bias and ReLU in the same kernel; only timing shows if that pays."""
+    if isinstance(problem, ConvProblem) and _fusable(problem):
+        with unless_unsupported():
+            compute = accumulator(problem.dtype)
+            yield from _Convolution(problem, device, compute, fused=True).suggestions()
+
+
 def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Candidate:
     """The candidate of that name, rebuilt without heuristics."""
     if isinstance(problem, BiasProblem):
@@ -60,12 +71,19 @@ def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Ca
             f"{algorithm!r} does not name a graph engine for this problem; "
             "pycudnn.find.candidates lists those that do"
         )
-    compute = compute_type(problem.dtype, bool(match[3]))
+    compute = compute_type(problem.dtype, bool(match["half"]))
     if compute is None:
         raise NoAlgorithmError(f"{algorithm} is for float16 tensors, not {problem.dtype}")
-    knobs = tuple(sorted((int(k), int(v)) for k, v in re.findall(r"_k(\d+)=(-?\d+)", match[2])))
+    fused = bool(match["fused"])
+    if fused and (match["half"] or not _fusable(problem)):
+        raise NoAlgorithmError(
+            f"{algorithm} cannot run this problem: fused engines are for a forward pass with a "
+            "bias, and take neither alpha and beta nor 16-bit sums"
+        )
+    pairs = re.findall(r"_k(\d+)=(-?\d+)", match["knobs"])
+    knobs = tuple(sorted((int(kind), int(value)) for kind, value in pairs))
     try:
-        return _Convolution(problem, device, compute).pinned(int(match[1]), knobs)
+        return _Convolution(problem, device, compute, fused).pinned(int(match["engine"]), knobs)
     except CudnnError as error:
         raise NoAlgorithmError(f"{algorithm} cannot run this problem: {error}") from error
 
@@ -79,6 +97,11 @@ def profile_of(device: Any) -> str:
 @lru_cache(maxsize=8)
 def _properties(profile: bytes) -> BackendDescriptor:
     return engines.device_properties(profile)
+
+
+def _fusable(problem: ConvProblem) -> bool:
+    """A plan fixes alpha and beta, and cuDNN has no ready-made engine for a ReLU with no bias."""
+    return problem.direction == "forward" and problem.bias and not problem.scaled
 
 
 def _two_or_three_axes(problem: ConvProblem) -> ConvProblem:
@@ -98,16 +121,24 @@ def _two_or_three_axes(problem: ConvProblem) -> ConvProblem:
 class _Convolution:
     """One problem's operation graph, from which its candidates are made."""
 
-    def __init__(self, problem: ConvProblem, device: Any, compute: str) -> None:
+    def __init__(
+        self, problem: ConvProblem, device: Any, compute: str, fused: bool = False
+    ) -> None:
         self._problem = problem
         self._device = device
         self._compute = compute
         self._bare = evenly_padded(problem.plain())
-        operation = operations.convolution(_two_or_three_axes(self._bare), compute)
+        self._fused = fused
+        if fused:
+            steps = operations.fused_convolution(
+                _two_or_three_axes(evenly_padded(problem)), compute
+            )
+        else:
+            steps = [operations.convolution(_two_or_three_axes(self._bare), compute)]
         with device.current():
             profiled = device.kind == "profile"
             target = _properties(device.json) if profiled else device.cudnn_handle(0)
-            self._graph = OperationGraph([operation], target)
+            self._graph = OperationGraph(steps, target)
 
     def suggestions(self) -> Iterator[Candidate]:
         seen = set()
@@ -131,7 +162,8 @@ class _Convolution:
         return configs
 
     def _candidate(self, config: EngineConfig, promising: bool) -> Candidate:
-        name = f"graph:eng{config.index}" + "".join(f"_k{k}={value}" for k, value in config.knobs)
+        name = f"graph:{'fused_' if self._fused else ''}eng{config.index}"
+        name += "".join(f"_k{kind}={value}" for kind, value in config.knobs)
         math = self._math(config.notes)
         excluded = known_fault(
             Case(
@@ -139,14 +171,14 @@ class _Convolution:
                 version=library.load().version,
                 architecture=self._device.architecture,
                 math=math,
-                engine=config.index,
+                engine=None if self._fused else config.index,  # fused ones are numbered apart
             )
         )
         if bindings.CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS in config.notes:
             excluded = "it converts its operands to a less precise type"
         with self._device.current():
             workspace_bytes = config.workspace_bytes
-        plain = Candidate(
+        candidate = Candidate(
             algorithm=name + (HALF_SUFFIX if self._compute == "float16" else ""),
             workspace_bytes=workspace_bytes,
             deterministic=bindings.CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC not in config.notes,
@@ -156,7 +188,7 @@ class _Convolution:
             promising=promising,
             excluded=excluded,
         )
-        return with_epilogue(self._problem, self._device, plain)
+        return candidate if self._fused else with_epilogue(self._problem, self._device, candidate)
 
     def _math(self, notes: frozenset[int]) -> str:
         dtype = self._problem.dtype
@@ -180,4 +212,4 @@ class _Convolution:
         if self._device.kind == "profile":
             refuse: Run = self._device.refuse
             return refuse
-        return Executor(plan, 3, self._device.cudnn_handle).run
+        return Executor(plan, 4 if self._fused else 3, self._device.cudnn_handle).run

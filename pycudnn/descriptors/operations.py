@@ -10,6 +10,8 @@ from pycudnn.problems import ConvProblem
 
 # What plans ask of their operands' addresses.
 _BYTE_ALIGNMENT = 16
+# The UID of the first tensor that only passes between fused operations.
+_VIRTUAL = 101
 
 
 class _Operation(NamedTuple):
@@ -60,7 +62,7 @@ _CONVOLUTIONS = {
 
 
 def tensor(uid: int, spec: TensorSpec) -> BackendDescriptor:
-    """A packed tensor.
+    """A packed tensor; from the UID `_VIRTUAL` on, one that is never stored.
 
     Axes of size one get their layout's own strides too, because cuDNN reads the layout from them.
     """
@@ -75,16 +77,78 @@ def tensor(uid: int, spec: TensorSpec) -> BackendDescriptor:
         .set_integers(bindings.CUDNN_ATTR_TENSOR_STRIDES, *spec.strides)
         .set_integers(bindings.CUDNN_ATTR_TENSOR_UNIQUE_ID, uid)
         .set_integers(bindings.CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, _BYTE_ALIGNMENT)
+        .set(bindings.CUDNN_ATTR_TENSOR_IS_VIRTUAL, bindings.CUDNN_TYPE_BOOLEAN, uid >= _VIRTUAL)
         .finalize()
     )
 
 
 def convolution(problem: ConvProblem, compute_type: str) -> BackendDescriptor:
     """The bare convolution of `problem`. Its operands have the UIDs 1 and 2, and its result 3."""
+    return _convolution(problem, compute_type, tensor(3, problem.results[0]))
+
+
+def fused_convolution(problem: ConvProblem, compute_type: str) -> list[BackendDescriptor]:
+    """The convolution, its bias and any ReLU. The operands have the UIDs 1 to 3, the result 4."""
+    spec = problem.results[0]
+    bias = tensor(3, TensorSpec((1, spec.shape[1], *[1] * problem.rank), spec.dtype, spec.layout))
+    result = tensor(4, spec)
+    unrounded = TensorSpec(spec.shape, compute_type, spec.layout)
+    convolved = tensor(_VIRTUAL, unrounded)
+    biased = tensor(_VIRTUAL + 1, unrounded) if problem.activation else result
+    steps = [
+        _convolution(problem, compute_type, convolved),
+        _pointwise(bindings.CUDNN_POINTWISE_ADD, compute_type, convolved, bias, biased),
+    ]
+    if problem.activation:
+        relu = bindings.CUDNN_POINTWISE_RELU_FWD
+        steps.append(_pointwise(relu, compute_type, biased, None, result))
+    return steps
+
+
+def _pointwise(
+    mode: int,
+    compute_type: str,
+    x: BackendDescriptor,
+    second: BackendDescriptor | None,
+    y: BackendDescriptor,
+) -> BackendDescriptor:
+    function = (
+        BackendDescriptor(bindings.CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+        .set(bindings.CUDNN_ATTR_POINTWISE_MODE, bindings.CUDNN_TYPE_POINTWISE_MODE, mode)
+        .set(
+            bindings.CUDNN_ATTR_POINTWISE_MATH_PREC,
+            bindings.CUDNN_TYPE_DATA_TYPE,
+            DATA_TYPES[compute_type],
+        )
+    )
+    operation = BackendDescriptor(bindings.CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+    if second is None:
+        function.set(
+            bindings.CUDNN_ATTR_POINTWISE_NAN_PROPAGATION,
+            bindings.CUDNN_TYPE_NAN_PROPOGATION,
+            bindings.CUDNN_PROPAGATE_NAN,
+        )
+    else:
+        operation.set_parts(bindings.CUDNN_ATTR_OPERATION_POINTWISE_BDESC, second)
+    return (
+        operation.set_parts(
+            bindings.CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize()
+        )
+        .set_parts(bindings.CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
+        .set_parts(bindings.CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y)
+        .finalize()
+    )
+
+
+def _convolution(
+    problem: ConvProblem, compute_type: str, result: BackendDescriptor
+) -> BackendDescriptor:
     names = _CONVOLUTIONS[problem.direction]
     operation = BackendDescriptor(names.kind)
-    for uid, (attribute, role) in enumerate(zip(names.tensors, problem.roles, strict=True), 1):
-        operation.set_parts(attribute, tensor(uid, problem.tensors[role]))
+    first, second = (problem.tensors[role] for role in problem.roles[:2])
+    parts = tensor(1, first), tensor(2, second), result
+    for attribute, part in zip(names.tensors, parts, strict=True):
+        operation.set_parts(attribute, part)
     operation.set_parts(names.convolution, _geometry(problem, compute_type))
     scalar = bindings.CUDNN_TYPE_DOUBLE if compute_type == "float64" else bindings.CUDNN_TYPE_FLOAT
     return operation.set(names.alpha, scalar, 1.0).set(names.beta, scalar, 0.0).finalize()

@@ -16,6 +16,7 @@ from pycudnn.runtime.device import Target
 
 # How many of the graph API's long ranking a search times, unless it is exhaustive.
 _GRAPH_SHORTLIST = 8
+_FUSED_SHORTLIST = 3
 FLOAT_COPIES = "float32"
 
 
@@ -67,9 +68,19 @@ class Offers:
                     found = (candidate for candidate in found if candidate.promising)
                     found = islice(found, _GRAPH_SHORTLIST if name == "graph" else None)
                 yield from found
+        if rewrite and "graph" in self._usual:
+            yield from self._fused()
         if rewrite and self.device.kind != "cpu":
             found = self._rewritten(limits)
             yield from (each for each in found if each.promising or self.exhaustive)
+
+    def _fused(self) -> Iterator[Candidate]:
+        from pycudnn.backends.graph import fusions  # loads cuDNN, which the CPU does without
+
+        found = self._admitted(fusions(self.problem, self.device))
+        if self.exhaustive:
+            return found
+        return islice((each for each in found if each.promising), _FUSED_SHORTLIST)
 
     def _last_resorts(self, limits: Limits) -> Iterator[Candidate]:
         yield from self._from(self.problem, limits, self._usual)
