@@ -31,6 +31,8 @@ GROUPS = {
     "functions": (5, ["tests/conformance/test_functions.py"]),
     "plans": (3, ["tests/conformance/test_plans.py"]),
     "conformance": (2, ["tests/conformance"]),
+    "embedding": (3, ["tests/embedding"]),
+    "pytorch": (3, ["tests/torch_adapter"]),
     "other": (4, ["tests"]),
 }
 

@@ -1,5 +1,6 @@
 """Turning anybody's array into a `View`, without copying it."""
 
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -13,7 +14,7 @@ from pycudnn.arrays.view import HOST, SOME_GPU, View
 from pycudnn.errors import ArgumentError
 
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
-_ARRAY_CLASSES = ("ndarray", "Tensor", "Array", "ArrayImpl")
+_ARRAY_CLASSES = ("ndarray", "Tensor", "Array", "ArrayImpl", "Tracer")
 
 
 @lru_cache(maxsize=256)
@@ -87,6 +88,8 @@ def _cupy(array: Any, stream: int) -> View:
 
 
 def _jax(array: Any, stream: int) -> View:
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise TypeError("JAX is tracing it; call pycudnn outside jit, or through jax.pure_callback")
     if array.__dlpack_device__()[0] == dlpack.CPU:
         array.block_until_ready()
     view = dlpack.view_of(array, stream)
@@ -121,9 +124,11 @@ def _cuda_array_interface(array: Any, interface: dict[str, Any]) -> View:
 
 
 def _by_protocol(array: Any, stream: int) -> View:
-    if hasattr(array, "__dlpack__"):
-        return dlpack.view_of(array, stream)
     interface = getattr(array, "__cuda_array_interface__", None)
+    # Only the array interface names its producer's stream, which can then wait for us in turn.
+    names_stream = interface and interface.get("stream") and "V" not in interface["typestr"]
+    if hasattr(array, "__dlpack__") and not names_stream:
+        return dlpack.view_of(array, stream)
     if interface is None:
         raise TypeError(
             f"{type(array).__name__} supports neither DLPack nor the CUDA array interface; "

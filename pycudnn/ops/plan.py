@@ -23,6 +23,8 @@ from pycudnn.runtime.handles import stream_of
 from pycudnn.runtime.streams import stream_handle
 from pycudnn.workloads import recording
 
+_captured: set[Run] = set()
+
 # The defaults of alpha and beta, which a call recognises without checking their type.
 _ONE, _ZERO = 1.0, 0.0
 
@@ -233,6 +235,10 @@ class Plan:
             )
         self._checked = pointers, workspace
 
+    def _keep_for_graph(self) -> None:
+        """A CUDA graph refers to our kernels, and does not tell when it is destroyed."""
+        _captured.add(self._run)
+
     def _open(self, operands: tuple[Any, ...], stream: Any) -> Call:
         count = len(self._operands)
         if len(operands) != count and (len(operands) != count + 1 or operands[-1] is not None):
@@ -245,7 +251,8 @@ class Plan:
         if call.device is not self._device:
             raise ArgumentError(f"{name} is on device {call.device}, but the plan on {self.device}")
         if self._handle and stream is None and call.first.stream is None:
-            call.stream = stream_handle(stream_of(self._handle))
+            # Read again, since a DLPack producer has to be told the stream.
+            call = Call(operands[0], name, stream_of(self._handle))
         call.allocator = self._allocator
         return call
 
@@ -305,6 +312,8 @@ class Plan:
         workspace: int | None,
     ) -> None:
         """Queue the work inside an open call."""
+        if call.capturing:
+            self._keep_for_graph()
         if recording.active:
             recording.note(self.problem)
         if workspace is not None or not self.workspace_bytes:

@@ -84,7 +84,7 @@ def run(
             results.append(array)
             outs.append(view.batched() if unbatched else view)
         if target is call.device:
-            plan = policy if isinstance(policy, Plan) else _plan(problem, policy, call)
+            plan = policy if isinstance(policy, Plan) else cached_plan(problem, policy, call)[0]
             _execute(plan, call, operands, outs, real(alpha, "alpha"), real(beta, "beta"))
         else:
             _there_and_back(problem, operands, outs, alpha, beta, policy, target, call.stream)
@@ -132,12 +132,13 @@ def _device(device: Any, call: Call) -> Device:
     return target
 
 
-def _plan(problem: Problem, policy: Policy, call: Call) -> Plan:
+def cached_plan(problem: Problem, policy: Policy, call: Call) -> tuple[Plan, store.Changes, int]:
+    """A plan for an open call, and a counter with the value up to which that plan is the best."""
     key = problem, policy, call.device
     if cached := _plans.get(key):
         plan, changes, seen = cached
         if changes.count == seen:  # or else a search since then may have found something better
-            return plan
+            return cached
     changes = store.changes(problem, policy)
     seen = changes.count
     choice = decide(Offers(problem, policy, call.device), call.allocate, call.stream)
@@ -149,7 +150,7 @@ def _plan(problem: Problem, policy: Policy, call: Call) -> Plan:
         _plans[key] = plan, changes, seen
         if len(_plans) > _MOST_PLANS:
             _plans.popitem(last=False)
-    return plan
+    return plan, changes, seen
 
 
 def _execute(

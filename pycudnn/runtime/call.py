@@ -68,7 +68,7 @@ class Call:
             library = BY_NAME.get(library_of(type(view.owner)), PLAIN)  # type: ignore[arg-type]
             if library.manages_gpu:
                 view.stream = library.stream(view.device)
-            else:
+            if not library.vouches_for(view):
                 view = _located(view, name)
             self._foreign.append(view)
         return view
@@ -106,6 +106,9 @@ class Call:
                     self._queue.mark()
                     if self._foreign:
                         self._hand_back(gpu)
+                    for memory, _ in self._own:
+                        if memory.lent_on not in (None, self._queue):
+                            gpu.holds.keep(memory, self.stream)
                 self._temporaries.clear()
             finally:
                 if self._pushed:
@@ -118,6 +121,11 @@ class Call:
         owners = [view.owner for view in self._foreign]
         if any(library_of(type(owner)) not in ("torch", "cupy") for owner in owners):  # type: ignore[arg-type]
             gpu.holds.keep(owners, self.stream)
+
+    @property
+    def capturing(self) -> bool:
+        """Whether the work of this open call goes into a CUDA graph."""
+        return self.gpu is not None and self._queue is None
 
     @property
     def borrows_memory(self) -> bool:
@@ -146,7 +154,7 @@ class Call:
 
     def with_workspace(self, nbytes: int, work: Callable[[int], None]) -> None:
         """Call `work` with the address of a workspace."""
-        if self.borrows_memory or (self.gpu and not self._queue):
+        if self.borrows_memory or self.capturing:
             work(self.scratch(nbytes))  # in a capture, this memory becomes the graph's own
         elif self.gpu and self._queue:
             with self._queue.lock:

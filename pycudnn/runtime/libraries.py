@@ -8,7 +8,7 @@ import numpy as np
 
 from pycudnn.arrays.dtypes import ITEMSIZE, numpy_dtype
 from pycudnn.arrays.layouts import Shape
-from pycudnn.arrays.view import HOST
+from pycudnn.arrays.view import HOST, View
 from pycudnn.errors import OutOfMemoryError
 from pycudnn.runtime import driver
 from pycudnn.runtime.cpu import CPU
@@ -29,6 +29,10 @@ class Library:
         """A gapless array with these strides in bytes, and its address."""
         buffer = CPU.allocate(math.prod(shape) * ITEMSIZE[dtype])
         return np.ndarray(shape, numpy_dtype(dtype), buffer.owner, 0, strides), buffer.ptr
+
+    def vouches_for(self, view: View) -> bool:
+        """Whether a view of one of its arrays on a GPU is known to lie within that memory."""
+        return self.manages_gpu
 
     def adopt(self, array: Any) -> Any:
         """A finished result as the library's own kind of array."""
@@ -58,6 +62,12 @@ class _Cupy(Library):
 
     def stream(self, ordinal: int) -> int:
         return stream_handle(sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
+
+    def vouches_for(self, view: View) -> bool:
+        if view.dtype not in ITEMSIZE:
+            return True  # it is refused by name later
+        memory, (low, high) = view.owner.data.mem, view.span()  # CuPy accepts any strides
+        return bool(memory.ptr <= low and high <= memory.ptr + memory.size)
 
     def empty(self, shape: Shape, strides: Shape, dtype: str, ordinal: int) -> tuple[Any, int]:
         cupy = sys.modules["cupy"]

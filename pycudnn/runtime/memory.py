@@ -83,7 +83,7 @@ class Memory:
     It knows where it was last written and read since, which orders its uses and its release.
     """
 
-    __slots__ = ("_borrowed", "_pool", "nbytes", "ptr", "users", "writer")
+    __slots__ = ("_borrowed", "_pool", "lent_on", "nbytes", "ptr", "users", "writer")
 
     def __init__(
         self, pool: Pool, nbytes: int, queue: Queue, borrowed: Buffer | None = None
@@ -94,6 +94,8 @@ class Memory:
         self.users = {queue}
         self._pool = pool
         self._borrowed = borrowed
+        # A caller's allocator frees in order on this stream, and knows of no other.
+        self.lent_on = queue if borrowed else None
         self.ptr = borrowed.ptr if borrowed else pool.take(nbytes, queue.stream)
 
     def use(self, queue: Queue, write: bool) -> None:

@@ -1,0 +1,86 @@
+"""The twelve functions, with the positional parameters of `torch.nn.functional`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from pycudnn.find.policy import Policy
+from pycudnn.problems.arguments import Padding, PerAxis
+from pycudnn.problems.pool import PoolPadding
+from pycudnn.torch import lowering
+from pycudnn.torch.lowering import Settings
+from pycudnn.torch.steps import policy_text
+
+
+def _of_rank(rank: int) -> tuple[Callable[..., Any], ...]:
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        policy: Policy | None = None,
+    ) -> Tensor:
+        """PyTorch's convolution. An entry of `padding` may also be a (before, after) pair."""
+        options = stride, padding, dilation, groups
+        return lowering.conv(Settings(policy_text(policy)), rank, input, weight, bias, *options)
+
+    def conv_transpose(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        groups: int = 1,
+        dilation: PerAxis = 1,
+        *,
+        policy: Policy | None = None,
+    ) -> Tensor:
+        """PyTorch's transposed convolution. An entry of `padding` may also be a pair."""
+        settings, options = Settings(policy_text(policy)), (stride, padding, output_padding, groups)
+        return lowering.conv_transpose(settings, rank, input, weight, bias, *options, dilation)
+
+    def max_pool(
+        input: Tensor,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PoolPadding = 0,
+        dilation: PerAxis = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+        *,
+        policy: Policy | None = None,
+    ) -> Any:
+        """PyTorch's max pooling. An entry of `padding` may also be a (before, after) pair."""
+        options = kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        return lowering.max_pool(Settings(policy_text(policy)), rank, input, *options)
+
+    def avg_pool(
+        input: Tensor,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PoolPadding = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+        *,
+        policy: Policy | None = None,
+    ) -> Any:
+        """PyTorch's average pooling. An entry of `padding` may also be a (before, after) pair."""
+        options = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+        return lowering.avg_pool(Settings(policy_text(policy)), rank, input, *options)
+
+    functions: tuple[Callable[..., Any], ...] = conv, conv_transpose, max_pool, avg_pool
+    for function in functions:
+        function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
+    return functions
+
+
+conv1d, conv_transpose1d, max_pool1d, avg_pool1d = _of_rank(1)
+conv2d, conv_transpose2d, max_pool2d, avg_pool2d = _of_rank(2)
+conv3d, conv_transpose3d, max_pool3d, avg_pool3d = _of_rank(3)

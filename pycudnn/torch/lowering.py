@@ -1,0 +1,228 @@
+"""From the arguments of `torch.nn.functional` to an operator. `torch.compile` traces all this."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pycudnn.arrays.layouts import CHANNELS_LAST, Shape
+from pycudnn.errors import ArgumentError
+from pycudnn.problems import arguments
+from pycudnn.problems.conv import conv_padding
+from pycudnn.torch import operators
+
+
+class Settings(NamedTuple):
+    """How a call runs: its policy as text, and the layout of its result if that is forced."""
+
+    policy: str = ""
+    layout: str | None = None
+
+
+def _remembered(normalise: Callable[..., Any]) -> Callable[..., Any]:
+    """Checking options costs more than the rest of a call, so eager calls do it once."""
+    cached = lru_cache(maxsize=1024, typed=True)(normalise)
+
+    def options(*values: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            try:
+                return cached(*values)
+            except TypeError:  # a list among them
+                pass
+        return normalise(*values)
+
+    return options
+
+
+@_remembered
+def _geometry(kernel: Shape, stride: Any, padding: Any, dilation: Any, groups: Any) -> Any:
+    stride = arguments.per_axis(stride, "stride", len(kernel))
+    dilation = arguments.per_axis(dilation, "dilation", len(kernel))
+    pairs = conv_padding(padding, kernel, stride, dilation)
+    sides = tuple([side for pair in pairs for side in pair])
+    return stride, sides, dilation, arguments.integer(groups, "groups", 1)
+
+
+@_remembered
+def _output_padding(value: Any, stride: Shape, dilation: Shape) -> Shape:
+    extra = arguments.per_axis(value, "output_padding", len(stride), 0)
+    if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
+        raise ArgumentError(f"output_padding {extra} must be less than the stride or the dilation")
+    return extra
+
+
+@_remembered
+def _window(rank: int, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any) -> Any:
+    kernel = arguments.per_axis(size, "kernel_size", rank)
+    if stride is None or (isinstance(stride, (list, tuple)) and not stride):
+        stride = kernel
+    return (
+        kernel,
+        arguments.per_axis(stride, "stride", rank),
+        tuple([side for pair in arguments.padding_pairs(padding, rank) for side in pair]),
+        arguments.per_axis(dilation, "dilation", rank),
+        bool(ceil_mode),
+    )
+
+
+def _is_unbatched(tensor: Any, rank: int) -> bool:
+    if not isinstance(tensor, Tensor) or tensor.ndim - rank not in (1, 2):
+        raise _refusal(tensor, "input", f"{rank + 1} or {rank + 2} axes")
+    return tensor.ndim == rank + 1
+
+
+def _refusal(value: Any, name: str, wanted: str) -> ArgumentError:
+    found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+    return ArgumentError(f"{name} must be a tensor with {wanted}, not {found}")
+
+
+def _is_channels_last(settings: Settings, *tensors: Tensor) -> bool:
+    """PyTorch's rule, which callers of `view` rely on: any operand decides, but never in 1D."""
+    if settings.layout:
+        return settings.layout == CHANNELS_LAST
+    for tensor in tensors:
+        if not tensor.is_contiguous() and tensor.ndim > 3 and tensor.stride(1) == 1:
+            return True
+    return False
+
+
+def _autocast(x: Tensor) -> torch.dtype | None:
+    """The type that autocast gives a convolution of `x`, if it is on."""
+    device = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+
+def _operands(x: Tensor, weight: Any, bias: Any) -> list[Tensor]:
+    if not isinstance(weight, Tensor) or weight.ndim != x.ndim:
+        raise _refusal(weight, "weight", f"{x.ndim} axes")
+    tensors = [x, weight]
+    if bias is not None:
+        if not isinstance(bias, Tensor):
+            raise _refusal(bias, "bias", "one axis")
+        tensors.append(bias)
+    dtype = _autocast(x)
+    if dtype is None:
+        return tensors
+    kept = (dtype, torch.float64)
+    return [t if t.dtype in kept or not t.is_floating_point() else t.to(dtype) for t in tensors]
+
+
+def conv(
+    settings: Settings,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
+) -> Tensor:
+    unbatched = _is_unbatched(input, rank)
+    x = input.unsqueeze(0) if unbatched else input
+    tensors = _operands(x, weight, bias)
+    kernel = weight.shape[2:] if isinstance(padding, str) else (1,) * rank
+    geometry = _geometry(kernel, stride, padding, dilation, groups)
+    channels_last = _is_channels_last(settings, x, weight)
+    options = "forward", (), *geometry, channels_last, settings.policy
+    y: Tensor = operators.convolution(tensors, options)
+    return y.squeeze(0) if unbatched else y
+
+
+def conv_transpose(
+    settings: Settings,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: Any = 1,
+    dilation: Any = 1,
+) -> Tensor:
+    unbatched = _is_unbatched(input, rank)
+    x = input.unsqueeze(0) if unbatched else input
+    tensors = _operands(x, weight, bias)
+    shape, (channels, per_group, *kernel) = x.shape, weight.shape
+    if shape[1] != channels:
+        raise ArgumentError(f"input has {shape[1]} channels, but weight is for {channels}")
+    stride, sides, dilation, groups = _geometry(tuple(kernel), stride, padding, dilation, groups)
+    extra = _output_padding(output_padding, stride, dilation)
+    size, missing = [shape[0], per_group * groups], []
+    for axis in range(rank):
+        reach = (shape[axis + 2] - 1) * stride[axis] + dilation[axis] * (kernel[axis] - 1) + 1
+        size.append(reach + extra[axis] - sides[2 * axis] - sides[2 * axis + 1])
+        missing += [extra[axis] // stride[axis], 0]
+    if any(missing):  # output padding of a stride or more makes room for cells that x lacks
+        tensors[0] = torch.nn.functional.pad(tensors[0], missing[::-1])
+    channels_last = _is_channels_last(settings, x, weight)
+    options = "backward_data", tuple(size), stride, sides, dilation, groups
+    y: Tensor = operators.convolution(tensors, (*options, channels_last, settings.policy))
+    return y.squeeze(0) if unbatched else y
+
+
+def _pool(operator: Any, settings: Settings, rank: int, input: Tensor, options: Any) -> Any:
+    unbatched = _is_unbatched(input, rank)
+    x = input.unsqueeze(0) if unbatched else input
+    # PyTorch's autocast for the CPU runs these two in float32.
+    widens = rank == 3 and x.is_cpu and operator is not operators.max_pool_with_indices
+    if widens and x.dtype in (torch.float16, torch.bfloat16) and _autocast(x) is not None:
+        x = x.float()
+    found = operator((x,), (*options, _is_channels_last(settings, x), settings.policy))
+    if not unbatched:
+        return found
+    return found.squeeze(0) if isinstance(found, Tensor) else tuple(t.squeeze(0) for t in found)
+
+
+def max_pool(
+    settings: Settings,
+    rank: int,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    operator = operators.max_pool_with_indices if return_indices else operators.max_pool
+    window = _window(rank, kernel_size, stride, padding, dilation, ceil_mode)
+    return _pool(operator, settings, rank, input, window)
+
+
+def avg_pool(
+    settings: Settings,
+    rank: int,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    window = _window(rank, kernel_size, stride, padding, 1, ceil_mode)
+    options = *window, bool(count_include_pad), divisor_override
+    return _pool(operators.avg_pool, settings, rank, input, options)
+
+
+def _max_pool_with_indices(settings: Settings, rank: int, *values: Any, **named: Any) -> Any:
+    return max_pool(settings, rank, *values[:6], **{**named, "return_indices": True})
+
+
+# What a `TorchFunctionMode` sees of PyTorch's own functions, with our equal and its rank.
+EQUALS: dict[Any, tuple[Callable[..., Any], int]] = {
+    getattr(home, name.format(rank)): (equal, rank)
+    for home, name, equal in (
+        (torch.nn.functional, "conv{}d", conv),
+        (torch.nn.functional, "conv_transpose{}d", conv_transpose),
+        (torch.nn.functional, "avg_pool{}d", avg_pool),
+        (torch.nn.functional, "max_pool{}d", max_pool),
+        (torch.nn.functional, "max_pool{}d_with_indices", _max_pool_with_indices),
+        (torch, "max_pool{}d", max_pool),
+    )
+    for rank in (1, 2, 3)
+}

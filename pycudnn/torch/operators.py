@@ -1,0 +1,198 @@
+"""The registered operators, their shape functions and their derivatives.
+
+Each derivative is made of these same operators, so it can be differentiated again. Operands are
+batched, and `padding` lists before and after for one axis after another.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pycudnn.arrays.layouts import CHANNELS_FIRST, CHANNELS_LAST, packed_strides
+from pycudnn.problems import ConvProblem, PoolProblem
+from pycudnn.torch.dispatch import Operator
+from pycudnn.torch.steps import Tensors
+
+Ints = Sequence[int]
+
+
+def _layout(channels_last: bool) -> str:
+    return CHANNELS_LAST if channels_last else CHANNELS_FIRST
+
+
+def _pairs(padding: Ints) -> list[tuple[int, int]]:
+    return list(zip(padding[::2], padding[1::2], strict=True))
+
+
+def _empty(like: Tensor, shape: Ints, channels_last: bool, dtype: Any = None) -> Tensor:
+    return like.new_empty_strided(shape, packed_strides(shape, _layout(channels_last)), dtype=dtype)
+
+
+def _positions(
+    sizes: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool = False
+) -> list[int]:
+    """How many places a window has along each axis; the sizes may be symbolic."""
+    counts = []
+    for n, k, s, pair, d in zip(sizes, kernel, stride, _pairs(padding), dilation, strict=True):
+        count = (n + sum(pair) - d * (k - 1) - 1 + (s - 1 if ceil_mode else 0)) // s + 1
+        counts.append(count - 1 if ceil_mode and (count - 1) * s >= n + pair[0] else count)
+    return counts
+
+
+# Convolution
+
+
+def _conv_problem(
+    tensors: Tensors,
+    direction: str,
+    size: Ints,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    groups: int,
+    channels_last: bool,
+) -> ConvProblem:
+    return ConvProblem(
+        input_shape=size if direction == "backward_data" else tensors[0].shape,
+        weight_shape=size if direction == "backward_filter" else tensors[1].shape,
+        stride=stride,
+        padding=_pairs(padding),
+        dilation=dilation,
+        groups=groups,
+        dtype=tensors[0].dtype,
+        layout=_layout(channels_last),
+        direction=direction,
+        bias=len(tensors) == 3,
+    )
+
+
+def _conv_empty(tensors: Tensors, direction: str, size: Ints, *options: Any) -> list[Tensor]:
+    stride, padding, dilation, _, channels_last = options
+    if direction == "forward":
+        x, w = tensors[0].shape, tensors[1].shape
+        size = [x[0], w[0], *_positions(x[2:], w[2:], stride, padding, dilation)]
+    return [_empty(tensors[0], size, channels_last)]
+
+
+def _conv_gradients(
+    grad: Tensor, kept: Tensors, shapes: Any, needs: Any, direction: str, _: Ints, *options: Any
+) -> tuple[Tensor | None, ...]:
+    """Of input, weight and output, each direction makes one from the other two."""
+    first, second = kept
+    if direction == "forward":
+        ways = ("backward_data", grad, second), ("backward_filter", first, grad)
+    elif direction == "backward_data":
+        ways = ("forward", grad, second), ("backward_filter", grad, first)
+    else:
+        ways = ("backward_data", second, grad), ("forward", first, grad)
+    found = [
+        convolution(operands, (way, () if way == "forward" else tuple(shape), *options))
+        if needed
+        else None
+        for (way, *operands), shape, needed in zip(ways, shapes, needs, strict=False)
+    ]
+    biased = len(needs) == 3 and needs[2]
+    return *found, grad.sum([0, *range(2, grad.ndim)]) if biased else None
+
+
+# `size` is the result's shape, and empty in the forward direction.
+convolution = Operator(
+    "convolution(Tensor first, Tensor second, Tensor? bias, str direction, SymInt[] size, "
+    "int[] stride, int[] padding, int[] dilation, int groups, bool channels_last, str policy)"
+    " -> Tensor",
+    3,
+    _conv_problem,
+    _conv_empty,
+    lambda tensors, output: tuple(tensors[:2]),
+    _conv_gradients,
+)
+
+
+# Pooling
+
+_WINDOW = "int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode"
+_MAX = f"{_WINDOW}, bool channels_last, str policy"
+_AVG = f"{_WINDOW}, bool count_include_pad, int? divisor_override, bool channels_last, str policy"
+
+
+def _pool_problem(like: Tensor, shape: Ints, options: Sequence[Any], **more: Any) -> PoolProblem:
+    kernel_size, stride, padding, dilation, ceil_mode, *averaging, channels_last = options
+    return PoolProblem(
+        input_shape=shape,
+        kind="avg" if averaging else "max",
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=_pairs(padding),
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        dtype=like.dtype,
+        layout=_layout(channels_last),
+        **dict(zip(("count_include_pad", "divisor_override"), averaging, strict=False)),
+        **more,
+    )
+
+
+def _pooled(x: Tensor, options: Sequence[Any], dtype: Any = None) -> Tensor:
+    return _empty(x, [*x.shape[:2], *_positions(x.shape[2:], *options[:5])], options[-1], dtype)
+
+
+def _max_gradients(grad: Tensor, kept: Tensors, _: Any, __: Any, *options: Any) -> tuple[Tensor]:
+    return (max_pool_backward((grad, *kept), options),)
+
+
+def _max_backward_gradients(
+    grad: Tensor, kept: Tensors, _: Any, __: Any, *options: Any
+) -> tuple[Tensor | None, ...]:
+    x, *given = kept
+    indices = given[0] if given else max_pool_with_indices((x.detach(),), options)[1]
+    return grad.flatten(2).gather(2, indices.flatten(2)).view(indices.shape), None, None
+
+
+max_pool = Operator(
+    f"max_pool(Tensor input, {_MAX}) -> Tensor",
+    1,
+    lambda tensors, *options: _pool_problem(tensors[0], tensors[0].shape, options),
+    lambda tensors, *options: [_pooled(tensors[0], options)],
+    lambda tensors, output: (tensors[0],),
+    _max_gradients,
+)
+max_pool_with_indices = Operator(
+    f"max_pool_with_indices(Tensor input, {_MAX}) -> (Tensor, Tensor)",
+    1,
+    lambda tensors, *options: _pool_problem(
+        tensors[0], tensors[0].shape, options, return_indices=True
+    ),
+    lambda tensors, *options: [_pooled(tensors[0], options, kind) for kind in (None, torch.int64)],
+    lambda tensors, output: (tensors[0], output[1]),
+    _max_gradients,
+)
+max_pool_backward = Operator(
+    f"max_pool_backward(Tensor grad_output, Tensor input, Tensor? indices, {_MAX}) -> Tensor",
+    3,
+    lambda tensors, *options: _pool_problem(
+        tensors[0], tensors[1].shape, options, direction="backward", return_indices=len(tensors) > 2
+    ),
+    lambda tensors, *options: [_empty(tensors[0], tensors[1].shape, options[-1])],
+    lambda tensors, output: tuple(tensors[1:]),
+    _max_backward_gradients,
+)
+avg_pool: Operator = Operator(
+    f"avg_pool(Tensor input, {_AVG}) -> Tensor",
+    1,
+    lambda tensors, *options: _pool_problem(tensors[0], tensors[0].shape, options),
+    lambda tensors, *options: [_pooled(tensors[0], options)],
+    lambda tensors, output: (),
+    lambda grad, kept, shapes, needs, *options: (
+        avg_pool_backward((grad,), (tuple(shapes[0]), *options)),
+    ),
+)
+avg_pool_backward: Operator = Operator(
+    f"avg_pool_backward(Tensor grad_output, SymInt[] size, {_AVG}) -> Tensor",
+    1,
+    lambda tensors, size, *options: _pool_problem(tensors[0], size, options, direction="backward"),
+    lambda tensors, size, *options: [_empty(tensors[0], size, options[-1])],
+    lambda tensors, output: (),
+    lambda grad, kept, shapes, needs, size, *options: (avg_pool((grad,), options),),
+)

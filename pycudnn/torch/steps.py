@@ -1,0 +1,115 @@
+"""Running a problem on real tensors. Every eager call passes through here, so it is kept lean."""
+
+import ast
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pycudnn.arrays.reading import describe
+from pycudnn.arrays.view import HOST
+from pycudnn.errors import OutOfMemoryError
+from pycudnn.find.policy import Policy, policy_or_default
+from pycudnn.ops.plan import require_like
+from pycudnn.ops.running import cached_plan
+from pycudnn.problems import Problem
+from pycudnn.runtime.call import Call
+
+Tensors = Sequence[Tensor]
+Options = tuple[Any, ...]  # an operator's other arguments; the last is the policy's text
+Describe = Callable[..., Problem]
+
+_MOST_STEPS = 1024
+_POLICY_FIELDS = tuple(field.name for field in fields(Policy))
+
+_steps: OrderedDict[tuple[Any, ...], "_Step"] = OrderedDict()
+_steps_lock = threading.Lock()
+
+
+def policy_text(policy: Policy | None) -> str:
+    """A policy as a string, which an operator can take and an exported graph can store."""
+    if policy is None:
+        return ""
+    policy = policy_or_default(policy)
+    return repr(tuple([getattr(policy, name) for name in _POLICY_FIELDS]))
+
+
+def _policy(text: str, deterministic: bool) -> Policy:
+    policy = Policy(**dict(zip(_POLICY_FIELDS, ast.literal_eval(text or "()"), strict=False)))
+    return replace(policy, deterministic=True) if deterministic else policy
+
+
+class _Step:
+    """All that can be worked out from the tensors' shapes, strides, types and devices."""
+
+    def __init__(self, problem: Problem, policy: Policy, tensors: Tensors) -> None:
+        names, specs = list(problem.operands), list(problem.operands.values())
+        with torch.no_grad():
+            call = Call(tensors[0], names[0])
+            for tensor, name, spec in zip(tensors, names, specs, strict=True):
+                require_like(call.add(tensor, name), spec, name)
+        with call:
+            self.plan, self.changes, self.seen = cached_plan(problem, policy, call)
+        self.device, self.ordinal = tensors[0].device, call.device.ordinal
+        # For each operand: whether it must be copied whatever its address, and its packed strides.
+        self.operands = [
+            (tensor.is_neg() or not describe(tensor, name).is_packed(spec), spec.strides)
+            for tensor, name, spec in zip(tensors, names, specs, strict=True)
+        ]
+        self.results = [
+            (spec.shape, spec.strides, getattr(torch, spec.dtype)) for spec in problem.results
+        ]
+
+    def run(self, tensors: Tensors) -> list[Tensor]:
+        plan, device = self.plan, self.device
+        pointers, scratch = [], []
+        for tensor, (scattered, strides) in zip(tensors, self.operands):  # noqa: B905 (slower)
+            ptr = tensor.data_ptr()
+            if scattered or ptr % plan._alignment:
+                packed = torch.empty_strided(
+                    tensor.shape, strides, dtype=tensor.dtype, device=device
+                )
+                scratch.append(packed.copy_(tensor))
+                ptr = packed.data_ptr()
+            pointers.append(ptr)
+        results = []
+        for shape, strides, dtype in self.results:
+            result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            results.append(result)
+            pointers.append(result.data_ptr())
+        workspace = stream = 0
+        if plan.workspace_bytes:
+            scratch.append(torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=device))
+            workspace = scratch[-1].data_ptr()
+        if self.ordinal != HOST:
+            stream = torch._C._cuda_getCurrentRawStream(self.ordinal)
+            if stream and torch._C._cuda_isCurrentStreamCapturing():
+                plan._keep_for_graph()
+        plan.launch(*pointers, workspace=workspace, stream=stream)
+        return results
+
+
+def execute(problem_of: Describe, tensors: Tensors, options: Options) -> list[Tensor]:
+    """The results of `problem_of(tensors, *options[:-1])`, on PyTorch's stream and memory."""
+    deterministic = torch._C._get_deterministic_algorithms() or torch._C._get_cudnn_deterministic()
+    traits = [
+        (each.shape, each.stride(), each.dtype, each.device, each.is_neg()) for each in tensors
+    ]
+    key = problem_of, options, deterministic, *traits
+    step = _steps.get(key)
+    try:
+        # A search since then may have found something better than what the step was made from.
+        if step is None or step.changes.count != step.seen:
+            problem = problem_of(tensors, *options[:-1])
+            step = _Step(problem, _policy(options[-1], deterministic), tensors)
+            with _steps_lock:
+                _steps[key] = step
+                if len(_steps) > _MOST_STEPS:
+                    _steps.popitem(last=False)
+        return step.run(tensors)
+    except OutOfMemoryError as error:
+        raise torch.OutOfMemoryError(f"pycudnn is out of memory: {error}") from error

@@ -1,0 +1,60 @@
+"""Finding out which problems PyTorch code would pose, while it runs on PyTorch as ever."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from pycudnn.errors import ArgumentError
+from pycudnn.torch.lowering import EQUALS, Settings
+from pycudnn.workloads import Workload, recording
+
+log = logging.getLogger("pycudnn")
+
+
+def workload(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Workload:
+    """Call `function` once, and list the problems that it would run if it were converted.
+
+    Gradients are listed if the function computes them. Tensors on the "meta" device will do.
+    `pycudnn.find.tune` takes the result, and its `save` writes a file for `pycudnn tune`.
+    """
+    with recording.record() as recorded, _Watch():
+        function(*args, **kwargs)
+    return Workload(recorded.layers)
+
+
+class _Watch(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in EQUALS:
+            try:
+                _shadow(func, (args, kwargs or {}), tree_leaves(result)[0])
+            except ArgumentError as error:
+                log.warning("workload skips a call of %s: %s", func.__name__, error)
+        return result
+
+
+def _shadow(func: Any, arguments: Any, result: Tensor) -> None:
+    """Repeat a call on meta tensors, whose problems are recorded but not computed."""
+
+    def hollow(tensor: Tensor) -> Tensor:
+        # The result's type is what autocast has made of the operands.
+        made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=result.dtype, device="meta")
+        return made.requires_grad_(tensor.requires_grad and result.requires_grad)
+
+    equal, rank = EQUALS[func]
+    args, kwargs = tree_map_only(Tensor, hollow, arguments)
+    # Activation checkpointing counts what is saved, and must not see the shadow's.
+    unseen = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+    with unseen, torch.autocast("cpu", enabled=False):
+        shadow = tree_leaves(equal(Settings(), rank, *args, **kwargs))[0]
+    if result.grad_fn is not None:
+
+        def on_backward(_: Any) -> None:
+            shadow.backward(torch.empty_like(shadow), retain_graph=True)
+
+        result.grad_fn.register_prehook(on_backward)
