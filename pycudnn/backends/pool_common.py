@@ -37,10 +37,14 @@ def lacks_indices(problem: PoolProblem) -> bool:
     return problem.direction == "backward" and problem.kind == "max" and not problem.return_indices
 
 
+def overlap(problem: PoolProblem) -> int:
+    """The most windows that reach over one cell."""
+    return math.prod(min(a.outputs, -(-reach(a) // a.stride)) for a in problem.axes)
+
+
 def can_rescan(problem: PoolProblem) -> bool:
     """Whether finding the maxima anew for every cell, with no workspace, ends in bearable time."""
-    windows = math.prod(min(a.outputs, -(-reach(a) // a.stride)) for a in problem.axes)
-    return windows * problem.window_cells <= _MOST_RESCANNED
+    return overlap(problem) * problem.window_cells <= _MOST_RESCANNED
 
 
 def as_run(problem: PoolProblem, step: Step, find_indices: Step | None = None) -> Run:

@@ -152,9 +152,9 @@ class PoolProblem(Problem):
     def like(cls, input: Any, **options: Any) -> Self:
         """The problem whose shape, type and layout are those of an array."""
         x = describe(input, "input")
-        layout = layout_of(x.shape, x.strides) or CHANNELS_FIRST
         found: dict[str, Any] = {"input_shape": x.shape, "dtype": float_name(x.dtype, "input")}
-        return cls(**(found | {"layout": layout} | options))
+        found["layout"] = layout_of(x.shape, x.strides) or CHANNELS_FIRST
+        return cls(**(found | options))
 
     @property
     def rank(self) -> int:

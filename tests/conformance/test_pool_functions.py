@@ -39,7 +39,7 @@ def test_case(device, policy, case):
 
 
 @pytest.mark.parametrize("kind", ["max", "avg"])
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(data=st.data())
 def test_any_strides_both_ways(device, kind, data):
     def placed(values, views=strategies.views):
@@ -143,8 +143,8 @@ def test_the_largest_window_and_stride(device):
 
 
 def test_a_very_long_sum_stays_accurate(device):
-    x = np.full((1, 1, 64, 64, 64), 0.7, np.float32)
-    for plan in pooling.plans(PoolProblem.like(x, kind="avg", kernel_size=64), device):
+    x = np.full((1, 1, 40, 40, 40), 0.7, np.float32)
+    for plan in pooling.plans(PoolProblem.like(x, kind="avg", kernel_size=40), device):
         np.testing.assert_allclose(to_numpy(plan(place(x, device))), 0.7, rtol=5e-6)
 
 

@@ -7,8 +7,6 @@ import pytest
 from pycudnn import ArgumentError, bindings
 from pycudnn.descriptors import PoolingDescriptor, TensorDescriptor
 
-pytest.importorskip("cuda.pathfinder")
-
 
 def settings_of(descriptor):
     mode, nan, rank = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()

@@ -1,7 +1,8 @@
-"""Pooling on the CPU: `cpu:pool_vector`, which needs Numba's compiler, and `cpu:pool_numpy`.
+"""Pooling on the CPU: compiled kernels, which need Numba's compiler, and `cpu:pool_numpy`.
 
-A backward pass that is given no indices first finds them, in its workspace. `cpu:pool_rescan`
-does without, and finds each window's maximum anew for each of its cells.
+Backward, `cpu:pool_vector` gathers each cell's gradient and `cpu:pool_scatter` hands out each
+output's. Given no indices they first find them, in their workspace; `cpu:pool_rescan` does without,
+and finds each window's maximum anew for each of its cells.
 """
 
 import ctypes
@@ -13,8 +14,7 @@ from pycudnn.arrays.dtypes import accumulator
 from pycudnn.backends import pool_common
 from pycudnn.backends.base import Candidate, Run
 from pycudnn.backends.cpu import pool_numpy
-from pycudnn.backends.cpu.direct.planning import has_numba
-from pycudnn.backends.cpu.direct.toolchain import compiler
+from pycudnn.backends.cpu.direct.toolchain import compiler, has_numba
 from pycudnn.backends.cpu.machine import lanes, vector_unit
 from pycudnn.backends.cpu.pool_boxes import Boxes
 from pycudnn.backends.pool_common import Step, as_run
@@ -46,11 +46,12 @@ def candidates(problem: PoolProblem) -> Iterator[Candidate]:
             tensor_cores=False,
             math=accumulator(problem.dtype),
             build=partial(build, problem),
-            promising=name == "vector" or not compiled,
+            promising=name in ("vector", "scatter") or not compiled,
         )
 
     if compiled:
-        yield candidate("vector", workspace, _vector)
+        for name in _compiled_names(problem):
+            yield candidate(name, workspace, partial(_compiled, name == "scatter"))
     if compiled and finds and pool_common.can_rescan(problem):
         yield candidate("rescan", 0, _rescan)
     yield candidate("numpy", workspace, _numpy)
@@ -61,7 +62,7 @@ def resolve(problem: PoolProblem, algorithm: str) -> Candidate:
     for candidate in candidates(problem):
         if candidate.algorithm == algorithm:
             return candidate
-    if algorithm in ("cpu:pool_vector", "cpu:pool_rescan") and not has_numba():
+    if algorithm in ("cpu:pool_vector", "cpu:pool_scatter", "cpu:pool_rescan") and not has_numba():
         raise NoAlgorithmError(f"{algorithm} needs Numba; install the 'cpu' extra")
     raise NoAlgorithmError(f"the CPU has no algorithm {algorithm!r} for this problem")
 
@@ -71,10 +72,22 @@ def _numpy(problem: PoolProblem) -> Run:
     return as_run(problem, pool_numpy.step(problem, problem.direction == "backward"), find)
 
 
-def _vector(problem: PoolProblem) -> Run:
+def _compiled_names(problem: PoolProblem) -> list[str]:
+    in_place = problem.dtype == accumulator(problem.dtype) and not problem.scaled
+    planar = pool_common.outer_and_inner(problem)[1] == 1
+    short_sums = pool_common.overlap(problem) <= _MOST_IN_FLOAT32
+    if problem.direction == "forward" or not (in_place and planar and short_sums):
+        return ["vector"]
+    width, full = _merged(problem.axes)[-1], lanes(problem.dtype)
+    if problem.kind == "avg" and width.kernel < full <= width.outputs:
+        return ["vector", "scatter"]
+    return ["scatter", "vector"]
+
+
+def _compiled(scatter: bool, problem: PoolProblem) -> Run:
     backward = problem.direction == "backward"
     maximum = "indexed" if backward else "argmax" if problem.return_indices else "max"
-    step = _step(problem, "avg" if problem.kind == "avg" else maximum, backward)
+    step = _step(problem, "avg" if problem.kind == "avg" else maximum, backward, scatter)
     find = _step(problem, "places", False) if pool_common.lacks_indices(problem) else None
     return as_run(problem, step, find)
 
@@ -83,12 +96,13 @@ def _rescan(problem: PoolProblem) -> Run:
     return as_run(problem, _step(problem, "rescan", True))
 
 
-def _step(problem: PoolProblem, method: str, backward: bool) -> Step:
+def _step(problem: PoolProblem, method: str, backward: bool, scatter: bool = False) -> Step:
     outer, inner = pool_common.outer_and_inner(problem)
     axes = _merged(problem.axes)
     width, along_width = axes[-1], inner == 1
     long_rows = along_width and not backward and method in ("avg", "max") and width.dilation == 1
     long_rows = long_rows and min(width.kernel, width.size) >= lanes(problem.dtype)
+    terms = pool_common.overlap(problem) if backward else problem.window_cells * (method == "avg")
     with compiler():
         from pycudnn.backends.cpu import pool_kernel
 
@@ -96,11 +110,12 @@ def _step(problem: PoolProblem, method: str, backward: bool) -> Step:
             dtype=problem.dtype,
             method=method,
             backward=backward,
+            scatter=scatter,
             scaled=problem.scaled and method != "places",
             along_width=along_width,
             stride=width.stride if width.stride <= 2 and (along_width or backward) else 0,
             long_rows=long_rows,
-            long_sums=(backward or method == "avg") and problem.window_cells > _MOST_IN_FLOAT32,
+            long_sums=terms > _MOST_IN_FLOAT32,
             long_planes=math.prod(problem.input_shape[2:]) >= _NARROW,
         )
         kernel = _KERNEL(pool_kernel.address(variant))
@@ -113,6 +128,7 @@ def _step(problem: PoolProblem, method: str, backward: bool) -> Step:
     table = (ctypes.c_int64 * len(entries))(*entries)
 
     shape = [outer, *(axis.size if backward else axis.outputs for axis in axes)]
+    shape = [outer, 1, 1, 1] if scatter else shape
     work = max(problem.flops, problem.tensors["x"].size)
     tasks = max(1, min(work // _LEAST_PER_TASK, _TASKS_PER_THREAD * thread_capacity()))
     boxes = Boxes(shape, -(-math.prod(shape) // tasks))

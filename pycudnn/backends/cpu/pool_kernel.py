@@ -32,6 +32,7 @@ class Variant(NamedTuple):
     # "rescan".
     method: str
     backward: bool
+    scatter: bool  # the backward pass goes by outputs, over whole planes, and sums in place
     scaled: bool
     along_width: bool
     stride: int  # of the width, or 0 to read it from the table
@@ -55,7 +56,12 @@ def _edition() -> str:
 def _write(variant: Variant, name: str) -> Vectors:
     e = Vectors(name, [I64] * 5 + [DOUBLE] * 2 + [I64] * 8)
     writer = _Writer(e, variant)
-    writer.backward() if variant.backward else writer.forward()
+    if variant.scatter:
+        writer.scatter()
+    elif variant.backward:
+        writer.backward()
+    else:
+        writer.forward()
     e.ir.ret_void()
     return e
 
@@ -155,6 +161,52 @@ class _Writer:
                     cells(cell, channel, width)
 
             self._sweep(phases, self.w.stride)
+
+    def scatter(self) -> None:
+        e, dtype, zero = self.e, self.variant.dtype, Int(self.e, I64(0))
+        with e.count(*self.box[:2]) as outer:
+            plane, first = self.x + outer * self.x_step * self.item, outer * self.y_step
+
+            def add(place: Int, values: Value) -> None:
+                cells = plane + place * self.item
+                e.write(
+                    dtype, e.ir.fadd(e.read(dtype, cells, values.type.count), values), cells, None
+                )
+
+            def clear(place: Int, width: int) -> None:
+                e.write(
+                    dtype, ir.VectorType(self.math, width)(None), plane + place * self.item, None
+                )
+
+            self._runs(zero, self.x_step, clear)
+            if self.variant.method == "avg":
+                self._spread(first, add)
+                return
+            with e.count(first, first + self.y_step) as at:
+                place = e.load(I64, (self.indices + at * 8).value)
+                with e.ir.if_then(e.ir.icmp_unsigned("<", place, self.x_step.value), likely=True):
+                    add(Int(e, place), e.read(dtype, self.y + at * self.item, 1))
+
+    def _spread(self, first: Int, add: Callable[[Int, Value], None]) -> None:
+        """Add the share of each output of a plane, from `first` on, to all cells of its window."""
+        e, zero = self.e, Int(self.e, I64(0))
+        with e.count(zero, self.d.outputs) as od, e.count(zero, self.h.outputs) as oh:
+            ds, hs = self.d.window(od), self.h.window(oh)
+            counted = self.d.counted(od) * self.h.counted(oh)
+            with e.count(zero, self.w.outputs) as ow:
+                at, ws = first + (od * self.h.outputs + oh) * self.w.outputs + ow, self.w.window(ow)
+                gradient = e.load(self.math, (self.y + at * self.item).value)
+                share = e.ir.fdiv(gradient, self._divisor(counted * self.w.counted(ow)))
+                with e.count(*ds) as d, e.count(*hs) as h:
+                    row = (d * self.h.size + h) * self.w.size
+                    self._runs(row + ws[0], row + ws[1], lambda at, n: add(at, e.splat(share, n)))
+
+    def _runs(self, start: Int, stop: Int, visit: Callable[[Int, int], None]) -> None:
+        """Cover neighbouring places with `visit(place, width)`."""
+        cursor = self.e.variable(start.value)
+        for width in (self.lanes, 1):
+            with self.e.advance(cursor, stop, width) as place:
+                visit(place, width)
 
     @contextmanager
     def _rows(self) -> Iterator[tuple[Int, Int, Int]]:
