@@ -22,6 +22,7 @@ _LARGEST = 2**31 - 1
 _PROMISING = 12
 _ENGINES = 4  # promising ones for one recipe, at most
 _LOOKED_AT = 12  # of an inner problem's ranking, unless the search is exhaustive
+_ATTEMPTS = 8  # ever finer splits that are tried for the sake of the best engines
 _FEW = 4  # channels or filters that leave most of a tensor core idle
 _NARROW = 32  # and those that leave half of its tile so
 _VECTOR = 8
@@ -83,15 +84,15 @@ def _for_tensor_cores(problem: ConvProblem) -> list[Recipe]:
         width = next(n for n in (1, 2, 4) if not (channels * n % _VECTOR or filters * n % _VECTOR))
         if max(channels, filters) <= 2 * _NARROW and problem.stride[-1] == 1 and width > 1:
             recipes.append((f"block{width}", "s2d-w", "flat"))
-    if _FEW < channels <= 2 * _NARROW and problem.direction == "backward_data":
+    strided_data = problem.direction == "backward_data" and min(axes[-1][1:]) > 1
+    if strided_data and channels <= 2 * _NARROW and not channels % _VECTOR:
         # With a stride, few taps reach each input; side by side, the inputs use them all.
-        if problem.stride[-1] > 1 and problem.kernel_size[-1] > 1 and not channels % _VECTOR:
-            recipes.append(("s2d-w", *packed))
+        recipes.append(("s2d-w", *packed))
     return recipes
 
 
 def _stems(problem: ConvProblem) -> Iterator[Recipe]:
-    """Ways to make many channels of few; they trade the size of the copy against the engine's speed."""
+    """Ways to make many channels of few: a larger copy buys a faster engine."""
     letters = "dhw"[-problem.rank :]
     kernel = dict(zip(letters, problem.kernel_size, strict=True))
     stride = dict(zip(letters, problem.stride, strict=True))
@@ -144,7 +145,10 @@ class _Fitter:
     def candidates(self, tensor_cores: bool) -> Iterator[tuple[Rewrite, Candidate]]:
         """Inner candidates that fit, at the coarsest split where one of the best few does."""
         second_best: Sequence[tuple[Rewrite, Candidate]] = ()
-        for fitted in self._splits():
+        for attempt, fitted in enumerate(self._splits()):
+            # Some workspaces do not shrink with the pieces, and tiny pieces are no gain either.
+            if attempt >= _ATTEMPTS and (second_best or self._recipe):
+                break
             room = self._limits.workspace - (fitted.scratch_bytes if fitted else 0)
             offered = self._offer(
                 fitted.inner if fitted else self._problem, replace(self._limits, workspace=room)

@@ -79,8 +79,7 @@ class Schedule:
         stage, offsets = self._stage, [0]
         placements = cache(stage.placements)
         for index, first in enumerate(placements(0)):
-            pieces = range(1 if index == stage.shared else stage.pieces)
-            copied = any(self._alias(index, placements(i)[index]) is None for i in reversed(pieces))
+            copied = any(self._alias(index, placements(i)[index]) is None for i in stage.typical)
             offsets.append(offsets[-1] + copied * aligned(first.inner.nbytes))
         return [*offsets, offsets[-1] + self._accumulates * aligned(self._summed.inner.nbytes)]
 

@@ -59,7 +59,9 @@ def split(problem: Problem, *lengths: str | None) -> Stage:
                 moved[role] = moved[role].moved(cut.axis, start=start, low=low, high=high)
         return tuple(moved[role] for role in outer.roles)
 
-    return Stage(outer, inner, placements, pieces, shared=outer.roles.index("w"))
+    neighbours = [math.prod(cut.count for cut in cuts[k + 1 :]) for k in range(len(cuts))]
+    typical = (0, pieces - 1, *neighbours)
+    return Stage(outer, inner, placements, pieces, outer.roles.index("w"), typical)
 
 
 def ever_finer(problem: ConvProblem) -> Iterator[str]:

@@ -23,6 +23,8 @@ class Stage:
     placements: Callable[[int], tuple[Placement, ...]]
     pieces: int = 1
     shared: int | None = None  # which placement, the weight's, all pieces have in common
+    # Pieces that speak for all as to edges and alignment.
+    typical: tuple[int, ...] = (0,)
 
     def then(self, second: "Stage") -> "Stage | None":
         """Both stages with one copy of each tensor, where that is possible."""

@@ -52,6 +52,11 @@ def copier(device: Target, source: View, target: View, epilogue: Epilogue) -> Co
     return copy
 
 
+def index_type(threads: int) -> str:
+    """The C type that counts so many threads; the narrow one divides much faster."""
+    return "int64" if threads >> 31 else "unsigned"
+
+
 def _merged_axes(source: View, target: View, keep_channels: bool) -> list[_Axis]:
     """The axes from the target's fastest on, with neighbours joined where both views allow."""
     units = ITEMSIZE[source.dtype], ITEMSIZE[target.dtype]
@@ -149,11 +154,12 @@ def _launch(
             "ROWS": rows,
             "COLUMNS": columns,
             "LOAD": load,
+            "INDEX": index_type(threads),
+            "ARITHMETIC": any(epilogue),
         },
         pointers=3,
         constants=[
             *bounds,
-            any(epilogue),
             epilogue.relu,
             len(order),
             *step(down, 1),

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pycudnn.arrays.dtypes import ITEMSIZE
 from pycudnn.runtime import kernels
 from pycudnn.runtime.device import Copy, Epilogue, Target
+from pycudnn.runtime.gpu_copy import index_type
 from pycudnn.runtime.placement import Placement
 
 _WIDTH = 8  # channels that a gathering thread stores at once
-_ROWS = 8
+_ROWS = 16  # that it walks down, at most
+_BUSY = 1 << 18  # threads that keep a GPU busy
 
 
 def gatherer(device: Target, placement: Placement) -> Copy:
@@ -17,9 +19,11 @@ def gatherer(device: Target, placement: Placement) -> Copy:
     inner = placement.inner
     width = _WIDTH if inner.strides[1] == 1 and inner.shape[1] % _WIDTH == 0 else 1
     planes, rows, columns = _spatial(inner.shape)
-    grid = inner.shape[0], planes, -(-rows // _ROWS), columns, inner.shape[1] // width
-    macros = {"GATHER": True, "WIDTH": width, "ROWS": _ROWS}
-    launch, origin = _launch(device, placement, grid, macros, relu=False), placement.window.ptr
+    runs = -(-rows // min(_ROWS, max(1, inner.size // width // _BUSY)))
+    grid = inner.shape[0], planes, runs, columns, inner.shape[1] // width
+    macros = {"GATHER": True, "WIDTH": width}
+    launch = _launch(device, placement, grid, macros, rows=-(-rows // runs))
+    origin = placement.window.ptr
 
     def gather(source: int, target: int, stream: int, *unused: float) -> None:
         launch(stream, 1.0, 0.0, source + origin, target, 0)
@@ -31,7 +35,7 @@ def scatterer(device: Target, placement: Placement, epilogue: Epilogue) -> Copy:
     """See `transfers.scatterer`."""
     window = placement.window
     grid = window.shape[0], *_spatial(window.shape), window.shape[1]
-    launch = _launch(device, placement, grid, {"GATHER": False}, epilogue.relu)
+    launch = _launch(device, placement, grid, {"GATHER": False}, relu=epilogue.relu)
 
     def scatter(
         source: int, target: int, stream: int, bias: int = 0, alpha: float = 1, beta: float = 0, /
@@ -46,14 +50,19 @@ def _spatial(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def _launch(
-    device: Target, placement: Placement, grid: Sequence[int], macros: dict[str, int], relu: bool
+    device: Target,
+    placement: Placement,
+    grid: Sequence[int],
+    macros: dict[str, int],
+    rows: int = 1,
+    relu: bool = False,
 ) -> kernels.Launch:
     """`grid` counts the threads along the batch, the three spatial axes and the channels."""
     window, inner = placement.window, placement.inner
     strides = [stride // ITEMSIZE[window.dtype] for stride in window.strides]
     spatial = _spatial_axes(len(inner.shape))
     threads = math.prod(grid)
-    constants = [threads, relu]
+    constants = [threads, rows, relu]
     for count in reversed(grid[1:]):
         constants += kernels.divisor(count)
     for lead in (0, 1):
@@ -76,7 +85,12 @@ def _launch(
         package="pycudnn.runtime",
         file="fold.cu",
         name="fold",
-        macros={"OUTER": window.dtype, "INNER": inner.dtype, **macros},
+        macros={
+            "OUTER": window.dtype,
+            "INNER": inner.dtype,
+            "INDEX": index_type(max(threads, placement.outer.size)),
+            **macros,
+        },
         pointers=3,
         constants=constants,
         grid=[kernels.blocks(threads)],

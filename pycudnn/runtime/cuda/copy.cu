@@ -2,7 +2,8 @@
 //
 // A thread moves a tile of ROWS x COLUMNS elements through its registers. Columns run along the
 // target's fastest axis, so each row is one store. LOAD says how the source allows it to be read:
-// by ROW, by COLUMN (which transposes), or by ELEMENT. SOURCE and TARGET are the types.
+// by ROW, by COLUMN (which transposes), or by ELEMENT. SOURCE and TARGET are the types,
+// INDEX is one that can count the threads, and ARITHMETIC says whether there is an epilogue.
 
 enum Load { ELEMENT, ROW, COLUMN };
 constexpr int MAX_AXES = 10;
@@ -16,17 +17,17 @@ struct Args {
     TARGET* target;
     const TARGET* bias;  // or null
     double alpha, beta;
-    int64 threads, rows, columns, source_channels, arithmetic, rectify, rank;
+    int64 threads, rows, columns, source_channels, rectify, rank;
     Step down, across;  // inside a tile
     Axis axes[MAX_AXES];  // between tiles, fastest first
 };
 
-template <class Index> INLINE Step locate(const Args& a, Index index) {
+INLINE Step locate(const Args& a, INDEX index) {
     Step at = {};
 #pragma unroll
     for (int k = 0; k < MAX_AXES; ++k) {
         if (k >= int(a.rank)) break;
-        Index steps = a.axes[k].tiles.split(index);
+        INDEX steps = a.axes[k].tiles.split(index);
         at.source += steps * a.axes[k].step.source;
         at.target += steps * a.axes[k].step.target;
         at.row += steps * a.axes[k].step.row;
@@ -43,35 +44,38 @@ extern "C" __global__ void __launch_bounds__(256) strided_copy(Args a) {
     typedef decltype(widen(SOURCE()) + widen(TARGET())) Math;
     int64 index = thread_index();
     if (index >= a.threads) return;
-    Step at = a.threads >> 31 ? locate(a, index) : locate(a, unsigned(index));
+    Step at = locate(a, INDEX(index));
     if (at.row >= a.rows || at.column >= a.columns) return;
 
     const SOURCE* source = a.source + at.source;
-    int rows = a.rows - at.row < ROWS ? int(a.rows - at.row) : ROWS;
+    int rows = LOAD == COLUMN || a.rows - at.row >= ROWS ? ROWS : int(a.rows - at.row);
     int64 remaining = a.source_channels - at.channel;
     int channels = remaining < 0 ? 0 : remaining < 64 ? int(remaining) : 64;
     int down = int(a.down.channel), across = int(a.across.channel);
 
-    SOURCE tile[ROWS][COLUMNS];
-    if (LOAD == COLUMN) {
+    Vector<SOURCE, COLUMNS> tile[ROWS] = {};
+    if constexpr (LOAD == COLUMN) {
+        // A column past the last channel reads the first again, so that no load waits on a branch.
+        Vector<SOURCE, ROWS> columns[COLUMNS] = {};
+        if (channels > 0) {
+#pragma unroll
+            for (int j = 0; j < COLUMNS; ++j)
+                columns[j] = load<ROWS>(source + (j * across < channels ? j : 0) * a.across.source);
+        }
 #pragma unroll
         for (int j = 0; j < COLUMNS; ++j) {
-            Vector<SOURCE, ROWS> column = {};
-            if (j * across < channels) column = load<ROWS>(source + j * a.across.source);
 #pragma unroll
-            for (int i = 0; i < ROWS; ++i) tile[i][j] = column.at[i];
+            for (int i = 0; i < ROWS; ++i) tile[i].at[j] = j * across < channels ? columns[j].at[i] : SOURCE();
         }
     } else {
 #pragma unroll
         for (int i = 0; i < ROWS; ++i) {
             const SOURCE* start = source + i * a.down.source;
-            Vector<SOURCE, COLUMNS> row = {};
-            if (LOAD == ROW && i < rows && i * down < channels) row = load<COLUMNS>(start);
+            if (LOAD == ROW && i < rows && i * down < channels) tile[i] = load<COLUMNS>(start);
 #pragma unroll
             for (int j = 0; j < COLUMNS; ++j) {
                 if (LOAD == ELEMENT && i < rows && i * down + j * across < channels)
-                    row.at[j] = start[j * a.across.source];
-                tile[i][j] = row.at[j];
+                    tile[i].at[j] = start[j * a.across.source];
             }
         }
     }
@@ -81,17 +85,17 @@ extern "C" __global__ void __launch_bounds__(256) strided_copy(Args a) {
         if (i >= rows) break;
         TARGET* target = a.target + at.target + i * a.down.target;
         Vector<TARGET, COLUMNS> row = {};
-        if (a.arithmetic) {
+        if constexpr (ARITHMETIC) {
             if (a.beta != 0) row = load<COLUMNS>(target);
 #pragma unroll
             for (int j = 0; j < COLUMNS; ++j) {
-                Math value = Math(a.alpha) * widen(tile[i][j]) + Math(a.beta) * widen(row.at[j]);
+                Math value = Math(a.alpha) * widen(tile[i].at[j]) + Math(a.beta) * widen(row.at[j]);
                 if (a.bias) value += widen(a.bias[at.channel + i * down + j * across]);
                 row.at[j] = narrow<TARGET>(a.rectify ? relu(value) : value);
             }
         } else {
 #pragma unroll
-            for (int j = 0; j < COLUMNS; ++j) convert(row.at[j], tile[i][j]);
+            for (int j = 0; j < COLUMNS; ++j) convert(row.at[j], tile[i].at[j]);
         }
         store(target, row);
     }

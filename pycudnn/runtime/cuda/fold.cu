@@ -1,7 +1,8 @@
 // Gathering shifted copies of a tensor into the channels of another, and the transpose of that.
 //
-// `Placement` describes the map. OUTER and INNER are the types. Every tensor has three spatial
-// axes here, and the outer one is already cut to its window.
+// `Placement` describes the map. OUTER and INNER are the types, and INDEX is one that can count
+// the threads and the outer elements. Every tensor has three spatial axes here, and the outer one
+// is cut to its window.
 
 // Shifts `step` apart on one spatial axis, `pitch` apart on the inner axis that holds them.
 struct Tap { Divisor count, pitch; int64 step; };
@@ -20,7 +21,7 @@ struct Args {
     INNER* inner;
     const OUTER* bias;  // or null
     double alpha, beta;
-    int64 threads, rectify;
+    int64 threads, rows, rectify;
     Divisor grid[4];  // threads along the channels, the columns, the rows and the planes
     Lead batch, channels;
     Spatial axes[3];
@@ -28,17 +29,13 @@ struct Args {
 
 struct Cell { unsigned channel, at[3], sample; };
 
-template <class Index> INLINE Cell locate(const Args& a, Index index) {
+INLINE Cell locate(const Args& a, INDEX index) {
     Cell cell;
     cell.channel = unsigned(a.grid[0].split(index));
 #pragma unroll
     for (int k = 2; k >= 0; --k) cell.at[k] = unsigned(a.grid[3 - k].split(index));
     cell.sample = unsigned(index);
     return cell;
-}
-
-INLINE Cell cell_of(const Args& a, int64 index) {
-    return a.threads >> 31 ? locate(a, index) : locate(a, unsigned(index));
 }
 
 // How far inner index `index` of a lead axis is shifted along spatial axis k.
@@ -50,49 +47,69 @@ INLINE unsigned shift(const Lead& lead, int k, unsigned index) {
 
 #if GATHER
 
-// A thread writes WIDTH channels in each of ROWS rows, and works out where they come from once.
+// Offsets wrap around while they point outside, and are negative in a mirrored tensor.
+INLINE int as_signed(unsigned offset) { return int(offset); }
+INLINE int64 as_signed(int64 offset) { return offset; }
+
+// A thread writes WIDTH channels in each of `a.rows` rows, and works out their sources only once.
 // Positions are unsigned, so that one comparison finds those before an axis and those past it.
 extern "C" __global__ void __launch_bounds__(256) fold(Args a) {
     if (thread_index() >= a.threads) return;
-    Cell cell = cell_of(a, thread_index());
+    Cell cell = locate(a, INDEX(thread_index()));
     cell.channel *= WIDTH;
-    cell.at[1] *= ROWS;
+    cell.at[1] *= unsigned(a.rows);
 
     unsigned round = cell.sample, sample = a.batch.period.split(round), centre[3];
     bool present = round < unsigned(a.batch.shifts) && sample < unsigned(a.batch.outer);
-    INNER* target = a.inner + cell.sample * a.batch.inner_stride + cell.channel * a.channels.inner_stride;
+    const OUTER* source = a.outer + sample * a.batch.outer_stride;
+    INNER* target = a.inner + cell.sample * a.batch.inner_stride;
+    target += cell.channel * a.channels.inner_stride;
 #pragma unroll
     for (int k = 0; k < 3; ++k) {
-        const Spatial& axis = a.axes[k];
-        centre[k] = unsigned(axis.start) + cell.at[k] * unsigned(axis.step.size) + shift(a.batch, k, cell.sample);
-        target += cell.at[k] * axis.inner_stride;
+        centre[k] = unsigned(a.axes[k].start) + cell.at[k] * unsigned(a.axes[k].step.size);
+        centre[k] += shift(a.batch, k, cell.sample);
+        target += cell.at[k] * a.axes[k].inner_stride;
     }
 
     const Spatial& down = a.axes[1];
-    Vector<INNER, WIDTH> rows[ROWS];
+    unsigned row[WIDTH], height[WIDTH];
+    INDEX offset[WIDTH];
 #pragma unroll
     for (int j = 0; j < WIDTH; ++j) {
-        unsigned turn = cell.channel + j, channel = a.channels.period.split(turn), at[3];
+        unsigned turn = cell.channel + j, channel = a.channels.period.split(turn);
+        bool real = present && turn < unsigned(a.channels.shifts);
+        real = real && channel < unsigned(a.channels.outer);
+        offset[j] = channel * INDEX(a.channels.outer_stride);
 #pragma unroll
-        for (int k = 0; k < 3; ++k) at[k] = centre[k] + shift(a.channels, k, cell.channel + j);
-        bool real = present && turn < unsigned(a.channels.shifts) && channel < unsigned(a.channels.outer) &&
-                    at[0] < unsigned(a.axes[0].outer) && at[2] < unsigned(a.axes[2].outer);
-        unsigned height = real ? unsigned(down.outer) : 0;
-        const OUTER* source = a.outer + sample * a.batch.outer_stride + channel * a.channels.outer_stride +
-                              at[0] * a.axes[0].outer_stride + at[2] * a.axes[2].outer_stride +
-                              int(at[1]) * down.outer_stride;
-#pragma unroll
-        for (int i = 0; i < ROWS; ++i) {
-            OUTER value = {};
-            if (at[1] + i * unsigned(down.step.size) < height) value = *source;
-            if constexpr (sizeof(INNER) == sizeof(OUTER)) memcpy(&rows[i].at[j], &value, sizeof value);
-            else rows[i].at[j] = narrow<INNER>(widen(value));
-            source += down.step.size * down.outer_stride;
+        for (int k = 0; k < 3; ++k) {
+            unsigned at = centre[k] + shift(a.channels, k, cell.channel + j);
+            offset[j] += INDEX(int(at)) * INDEX(a.axes[k].outer_stride);
+            if (k == 1) row[j] = at;
+            else real = real && at < unsigned(a.axes[k].outer);
         }
+        height[j] = real ? unsigned(down.outer) : 0;
     }
+
+    unsigned left = unsigned(down.inner) - cell.at[1];
+    unsigned rows = left < unsigned(a.rows) ? left : unsigned(a.rows);
+    INDEX advance = INDEX(down.step.size * down.outer_stride);
+#pragma unroll 2
+    for (unsigned i = 0; i < rows; ++i, target += down.inner_stride) {
+        OUTER values[WIDTH] = {};
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i)
-        if (cell.at[1] + i < unsigned(down.inner)) store(target + i * down.inner_stride, rows[i]);
+        for (int j = 0; j < WIDTH; ++j) {
+            if (row[j] < height[j]) values[j] = source[as_signed(offset[j])];
+            row[j] += unsigned(down.step.size);
+            offset[j] += advance;
+        }
+        Vector<INNER, WIDTH> vector;
+#pragma unroll
+        for (int j = 0; j < WIDTH; ++j) {
+            if constexpr (sizeof(INNER) == sizeof(OUTER)) memcpy(&vector.at[j], &values[j], sizeof(INNER));
+            else vector.at[j] = narrow<INNER>(widen(values[j]));
+        }
+        store(target, vector);
+    }
 }
 
 #else
@@ -122,7 +139,7 @@ template <int K> INLINE Math total(const Args& a, const INNER* source, const uns
 // A thread writes one outer element. Neighbours take the channels first, as they lie in `inner`.
 extern "C" __global__ void __launch_bounds__(256) fold(Args a) {
     if (thread_index() >= a.threads) return;
-    Cell cell = cell_of(a, thread_index());
+    Cell cell = locate(a, INDEX(thread_index()));
 
     Math sum = 0;
 #pragma unroll 1

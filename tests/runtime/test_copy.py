@@ -1,0 +1,99 @@
+"""The strided copy of each device, against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pycudnn.arrays.layouts import TensorSpec
+from pycudnn.arrays.view import View
+from pycudnn.runtime import devices
+from pycudnn.runtime.device import COPY_ONLY, Epilogue
+from tests.support.arrays import normal, numpy_type
+
+SIZES = st.sampled_from([1, 2, 3, 8, 16, 24, 72])
+epilogues = st.just(COPY_ONLY) | st.builds(Epilogue, st.booleans(), st.booleans(), st.booleans())
+
+
+@st.composite
+def patterns(draw, shape, dtype):
+    """A view in either layout: whole, or a box of a larger array, perhaps stepped or reversed."""
+    layout = draw(st.sampled_from(["channels_first", "channels_last"]))
+    steps, starts = [1] * len(shape), [0] * len(shape)
+    if draw(st.booleans()):
+        axis = draw(st.integers(0, len(shape) - 1))
+        steps[axis], starts[axis] = draw(st.sampled_from([(1, 8), (1, 1), (2, 0), (-1, 0)]))
+    whole = [a + abs(step) * size for a, step, size in zip(starts, steps, shape, strict=True)]
+    starts = [n - 1 if step < 0 else a for a, step, n in zip(starts, steps, whole, strict=True)]
+    spec = TensorSpec(tuple(whole), dtype, layout)
+    return spec, View.packed(spec).box(starts, shape, steps)
+
+
+def check(device_name, source, target, epilogue, skip=0):
+    """Copy between two (array, view) pairs that start `skip` elements past an aligned address."""
+    device = devices.device(device_name)
+    memories = [
+        normal(spec.size + skip, spec.dtype, i) for i, (spec, _) in enumerate([source, target])
+    ]
+    bias = normal(target[1].shape[1], target[0].dtype, 2)
+    alpha, beta = (0.5, -2.0) if epilogue.scaled else (1.0, 0.0)
+    with device.current():
+        buffers = [device.allocate(array.nbytes, 0) for array in (*memories, bias)]
+        for array, buffer in zip((*memories, bias), buffers, strict=True):
+            device.upload(array, buffer.ptr, 0)
+        starts = [b.ptr + skip * m.itemsize for b, m in zip(buffers, memories, strict=False)]
+        copy = device.copier(source[1], target[1], epilogue)
+        copy(*starts, 0, buffers[2].ptr if epilogue.bias else 0, alpha, beta)
+        actual = device.download(buffers[1].ptr, memories[1].nbytes, 0).view(memories[1].dtype)
+
+    given, wanted = (
+        view.numpy(memory[skip:].ctypes.data)
+        for (_, view), memory in zip((source, target), memories, strict=True)
+    )
+    shared = min(given.shape[1], wanted.shape[1])
+    values = np.zeros(wanted.shape)
+    values[:, :shared] = alpha * given[:, :shared].astype(float)
+    values += beta * wanted.astype(float)
+    if epilogue.bias:
+        values += bias.astype(float).reshape(-1, *[1] * (wanted.ndim - 2))
+    wanted[...] = np.maximum(values, 0) if epilogue.relu else values
+    # Sums are rounded twice, to float32 and to the target's type; what is only moved is exact.
+    unit = float(np.spacing(numpy_type(target[0].dtype).type(1))) if any(epilogue) else 0
+    np.testing.assert_allclose(actual.astype(float), memories[1].astype(float), unit, 4 * unit)
+
+
+@settings(max_examples=40)
+@given(st.data(), st.lists(SIZES, min_size=2, max_size=4), epilogues, st.sampled_from([0, 0, 0, 1]))
+def test_any_views(device, data, shape, epilogue, skip):
+    shape = [min(shape[0], 3), *shape[1:]]
+    channels = data.draw(st.just(shape[1]) | st.sampled_from([0, 3, 8, 80]))
+    if any(epilogue):
+        channels = max(channels, shape[1])
+    source = data.draw(patterns([shape[0], channels, *shape[2:]], "float16"))
+    check(device, source, data.draw(patterns(shape, "float16")), epilogue, skip)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("bfloat16", "float32"),
+        ("float32", "bfloat16"),
+        ("float32", "float16"),
+        ("float64", "float64"),
+    ],
+)
+def test_casts_while_transposing(device, source, target):
+    specs = TensorSpec((2, 12, 5, 8), source), TensorSpec((2, 16, 5, 8), target, "channels_last")
+    check(device, *((spec, View.packed(spec)) for spec in specs), COPY_ONLY)
+
+
+@pytest.mark.parametrize("layouts", [("first", "last"), ("last", "first")])
+@pytest.mark.parametrize("shape", [(2, 136, 9, 40), (2, 45, 2, 7, 7), (1, 600, 3, 200)])
+def test_transposes_across_many_tiles(device, shape, layouts):
+    specs = [TensorSpec(shape, "float16", f"channels_{layout}") for layout in layouts]
+    check(device, *((spec, View.packed(spec)) for spec in specs), COPY_ONLY)
+
+
+def test_a_single_channel_from_none_is_zero(device):
+    spec = TensorSpec((3, 1, 5), "float16")
+    check(device, (spec, View.packed(spec).channels(0, 0)), (spec, View.packed(spec)), COPY_ONLY)
