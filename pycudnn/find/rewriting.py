@@ -171,8 +171,11 @@ class _Fitter:
     def _splits(self) -> Iterator[Rewrite | None]:
         """Ever finer ones whose copies fit; None is the problem itself."""
         for split in ever_finer(self._problem):
-            names = _applicable(self._problem, (split, *self._recipe))
-            fitted = rewrite(self._problem, "+".join(names)) if names else None
+            name = "+".join(filter(None, (split, *self._recipe)))
+            try:
+                fitted = rewrite(self._problem, name) if name else None
+            except NoAlgorithmError:  # the pieces have become too small for the recipe
+                return
             inner = fitted.inner if fitted else self._problem
             sizes = (spec.nbytes for spec in (*inner.operands.values(), *inner.results))
             if max(sizes) <= _LARGEST and (

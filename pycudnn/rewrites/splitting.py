@@ -93,10 +93,10 @@ def _shorter(whole: int, length: int) -> int:
     """The next length down whose pieces overhang the whole by little."""
     count = math.ceil(1.15 * -(-whole // length))
     while True:
+        count = max(count, -(-whole // (length - 1)))
         length = -(-whole // count)
         if -whole % length <= whole // 32:
             return length
-        count = -(-whole // (length - 1))
 
 
 def _extent(problem: ConvProblem, axis: int) -> int:
