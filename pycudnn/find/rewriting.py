@@ -1,8 +1,8 @@
 """Which rewrites of a convolution are worth offering, and in what order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from pycudnn.arrays.dtypes import HALVES
@@ -15,7 +15,9 @@ from pycudnn.rewrites.splitting import ever_finer
 from pycudnn.runtime.device import Target
 
 Offer = Callable[[Problem, Limits], Iterator[Candidate]]
-Recipe = tuple[str, ...]  # rewrites to compose; those that do not apply are left out
+# Rewrites to compose; those that do not apply are left out, and a split goes in front if needed.
+Recipe = tuple[str, ...]
+_Fit = tuple[Rewrite, Candidate]  # with a candidate for its inner problem
 
 # Fast engines address their tensors with 32 bits.
 _LARGEST = 2**31 - 1
@@ -23,6 +25,7 @@ _PROMISING = 12
 _ENGINES = 4  # promising ones for one recipe, at most
 _LOOKED_AT = 12  # of an inner problem's ranking, unless the search is exhaustive
 _ATTEMPTS = 8  # ever finer splits that are tried for the sake of the best engines
+_MANY_PIECES = 1024  # beyond which launches take longer than any engine saves
 _FEW = 4  # channels or filters that leave most of a tensor core idle
 _NARROW = 32  # and those that leave half of its tile so
 _VECTOR = 8
@@ -40,27 +43,21 @@ def candidates(
     tensor_cores = device.kind != "cpu" and (
         problem.dtype in HALVES or (problem.dtype == "float32" and limits.allow_tf32)
     )
-    if device.kind == "cpu":
-        recipes: list[Recipe] = []
-    else:
-        recipes = _for_tensor_cores(problem) if tensor_cores else _for_plain_cores(problem)
-    # The empty recipe splits the problem as it is, and so is the last resort.
-    distinct = dict.fromkeys(_applicable(problem, recipe) for recipe in (*recipes, ()))
-    share = min(_ENGINES, max(1, _PROMISING // max(1, sum(map(bool, distinct)))))
-    left = _PROMISING
-    for recipe in distinct:
-        fitter = _Fitter(problem, recipe, limits, offer, None if exhaustive else _LOOKED_AT)
-        # Copies of whole tensors are ours to do better than an engine's own.
-        wanted = share if recipe or problem.layout == CHANNELS_LAST or len(distinct) == 1 else 0
-        if not (wanted and left) and left < _PROMISING and not exhaustive:
-            continue
-        found = fitter.candidates(tensor_cores and problem.groups == 1)
-        for rank, (fitted, inner) in enumerate(found):
-            promising = inner.promising and rank < (wanted or share) and left > 0
-            if rank >= _ENGINES and not exhaustive:
-                break
-            left -= promising
+    recipes: list[Recipe] = []
+    if device.kind != "cpu":
+        recipes = _for_tensor_cores(problem) if tensor_cores else _for_plain_cores()
+    recipes = list(dict.fromkeys(_applicable(problem, recipe) for recipe in recipes))
+    fitter = _Fitter(problem, limits, offer, tensor_cores and problem.groups == 1, exhaustive)
+    left, anything = _PROMISING, False
+    for index, recipe in enumerate(recipes):
+        share = min(_ENGINES, -(-left // (len(recipes) - index)))
+        for rank, (fitted, inner) in enumerate(fitter.best(recipe)):
+            promising = inner.promising and rank < share and fitted.pieces <= _MANY_PIECES
+            left, anything = left - promising, True
             yield replace(fitted.wrap(device, inner), promising=promising)
+    if exhaustive or not anything:
+        for fitted, inner in fitter.last_resort():
+            yield replace(fitted.wrap(device, inner), promising=False)
 
 
 def _for_tensor_cores(problem: ConvProblem) -> list[Recipe]:
@@ -78,7 +75,9 @@ def _for_tensor_cores(problem: ConvProblem) -> list[Recipe]:
         recipes += [(f"spread-{letters}", *packed, "flat") for letters in (spanned, spanned[1:])]
     # A pointwise kernel with a stride reads a fraction of the input, so only that is copied.
     skipping = "".join(letter for letter, kernel, stride in axes if stride > kernel == 1)
-    recipes += [(f"fold-{skipping}", *packed, "flat"), packed]
+    if not recipes:
+        recipes.append((f"fold-{skipping}", *packed, "flat"))
+    recipes.append(packed)
     if problem.layout == CHANNELS_LAST and channels % 2 == filters % 2 == 0:
         # Several positions side by side make aligned channels with no copy, for more arithmetic.
         width = next(n for n in (1, 2, 4) if not (channels * n % _VECTOR or filters * n % _VECTOR))
@@ -111,7 +110,7 @@ def _stems(problem: ConvProblem) -> Iterator[Recipe]:
         yield (f"s2d-{strided[:-1]}", "fold-w") if strided[-1] == "w" else (f"s2d-{strided}",)
     outermost_and_last = spanned[:1] + spanned[1:][-1:]
     for folded in dict.fromkeys((outermost_and_last, spanned)):
-        if stacked(folded) <= (_NARROW if strided else _MOST_STACKED):
+        if stacked(folded) <= (2 * _NARROW if strided else _MOST_STACKED):
             yield (f"fold-{folded}",)
     if stride["w"] == 1:
         # Neighbouring outputs share most of their inputs, so a block needs fewer copies of them.
@@ -119,9 +118,9 @@ def _stems(problem: ConvProblem) -> Iterator[Recipe]:
         yield f"block{width}", f"fold-{outermost_and_last}"
 
 
-def _for_plain_cores(problem: ConvProblem) -> list[Recipe]:
+def _for_plain_cores() -> list[Recipe]:
     """Without tensor cores, cuDNN's engines are mostly channels-first, and best in 2D."""
-    return [("flat",), (CHANNELS_FIRST, "flat")]
+    return [("flat",), (CHANNELS_FIRST, "flat"), ()]
 
 
 def _applicable(problem: Problem, recipe: Recipe) -> Recipe:
@@ -133,52 +132,56 @@ def _applicable(problem: Problem, recipe: Recipe) -> Recipe:
     return tuple(kept)
 
 
+@dataclass(frozen=True)
 class _Fitter:
-    """A recipe, split no finer than it must be."""
+    """Splits a problem no finer than the limits require."""
 
-    def __init__(
-        self, problem: ConvProblem, recipe: Recipe, limits: Limits, offer: Offer, depth: int | None
-    ) -> None:
-        self._problem, self._recipe, self._limits = problem, recipe, limits
-        self._offer, self._depth = offer, depth
+    problem: ConvProblem
+    limits: Limits
+    offer: Offer
+    tensor_cores: bool
+    exhaustive: bool
 
-    def candidates(self, tensor_cores: bool) -> Iterator[tuple[Rewrite, Candidate]]:
-        """Inner candidates that fit, at the coarsest split where one of the best few does."""
-        second_best: Sequence[tuple[Rewrite, Candidate]] = ()
-        for attempt, fitted in enumerate(self._splits()):
-            # Some workspaces do not shrink with the pieces, and tiny pieces are no gain either.
-            if attempt >= _ATTEMPTS and (second_best or self._recipe):
-                break
-            room = self._limits.workspace - (fitted.scratch_bytes if fitted else 0)
-            offered = self._offer(
-                fitted.inner if fitted else self._problem, replace(self._limits, workspace=room)
-            )
-            ranked = list(islice(offered, self._depth))
-            if not ranked:
-                break
-            best = [c for c in ranked if c.promising and (c.tensor_cores or not tensor_cores)]
-            fitting = [
-                (fitted, c)
-                for c in dict.fromkeys([*best, *ranked])
-                if fitted and c.workspace_bytes <= room
-            ]
-            if any(c.workspace_bytes <= room for c in (best or ranked)[:2]):
-                yield from fitting
-                return
+    def best(self, recipe: Recipe) -> list[_Fit]:
+        """What fits, at the coarsest split where one of the two best guesses does."""
+        second_best: list[_Fit] = []
+        # Some workspaces do not shrink with the pieces, so this gives up in time.
+        for fitted, room, offered in islice(self._splits(recipe), _ATTEMPTS):
+            ranked = list(islice(offered, None if self.exhaustive else _LOOKED_AT))
+            ranked.sort(key=lambda c: not c.promising or (self.tensor_cores and not c.tensor_cores))
+            fitting = [(fitted, c) for c in ranked if fitted and c.workspace_bytes <= room]
+            fitting = fitting[: None if self.exhaustive else _ENGINES]
+            if not ranked or any(c.workspace_bytes <= room for c in ranked[:2]):
+                return fitting or second_best
             second_best = second_best or fitting
-        yield from second_best
+        return second_best
 
-    def _splits(self) -> Iterator[Rewrite | None]:
-        """Ever finer ones whose copies fit; None is the problem itself."""
-        for split in ever_finer(self._problem):
-            name = "+".join(filter(None, (split, *self._recipe)))
+    def last_resort(self) -> Iterator[_Fit]:
+        """Whatever fits, at the coarsest bare split where anything does."""
+        for fitted, room, offered in self._splits(()):
+            found = False
+            for candidate in offered:
+                if candidate.workspace_bytes <= room:
+                    if fitted is None:
+                        return
+                    found = True
+                    yield fitted, candidate
+            if found:
+                return
+
+    def _splits(self, recipe: Recipe) -> Iterator[tuple[Rewrite | None, int, Iterator[Candidate]]]:
+        """Ever finer rewrites whose copies fit, each with the workspace left and what is on offer.
+
+        None stands for the problem as it is.
+        """
+        for split in ever_finer(self.problem):
+            name = "+".join(filter(None, (split, *recipe)))
             try:
-                fitted = rewrite(self._problem, name) if name else None
+                fitted = rewrite(self.problem, name) if name else None
             except NoAlgorithmError:  # the pieces have become too small for the recipe
                 return
-            inner = fitted.inner if fitted else self._problem
+            inner = fitted.inner if fitted else self.problem
+            room = self.limits.workspace - (fitted.scratch_bytes if fitted else 0)
             sizes = (spec.nbytes for spec in (*inner.operands.values(), *inner.results))
-            if max(sizes) <= _LARGEST and (
-                not fitted or fitted.scratch_bytes <= self._limits.workspace
-            ):
-                yield fitted
+            if room >= 0 and max(sizes) <= _LARGEST:
+                yield fitted, room, self.offer(inner, replace(self.limits, workspace=room))

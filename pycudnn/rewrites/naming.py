@@ -1,5 +1,6 @@
 """Rewrites by name, and their compositions."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -43,6 +44,11 @@ class Rewrite:
     def inner(self) -> Problem:
         return self.stages[-1].inner
 
+    @property
+    def pieces(self) -> int:
+        """How many times `inner` runs."""
+        return math.prod(stage.pieces for stage in self.stages)
+
     @cached_property
     def _schedules(self) -> list[Schedule]:
         return [Schedule(stage) for stage in self.stages]
@@ -76,6 +82,8 @@ def rewrite(problem: Problem, name: str) -> Rewrite:
         raise NoAlgorithmError(f"a name joins at most {_MOST_STEPS} rewrites, not {len(parts)}")
     for part in parts:
         steps.append(_step(steps[-1].inner if steps else problem, part))
+    if math.prod(step.pieces for step in steps) > splitting.MOST_PIECES:
+        raise NoAlgorithmError(f"{name} makes more than {splitting.MOST_PIECES:,} pieces")
     stages = [steps.pop()]
     for step in reversed(steps):
         joined = step.then(stages[0])

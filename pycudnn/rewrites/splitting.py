@@ -38,8 +38,6 @@ def split(problem: Problem, *lengths: str | None) -> Stage:
     pieces = math.prod(cut.count for cut in cuts)
     if not cuts or min(cut.count for cut in cuts) < 2:
         raise NoAlgorithmError("each axis that it names must make at least two pieces")
-    if pieces > MOST_PIECES:
-        raise NoAlgorithmError(f"it makes {pieces:,} pieces, and the most is {MOST_PIECES:,}")
     shape, padding = list(outer.input_shape), list(outer.padding)
     for cut in cuts:
         shape[cut.axis] = cut.size
@@ -77,7 +75,7 @@ def ever_finer(problem: ConvProblem) -> Iterator[str]:
     def slack(axis: int) -> float:
         reach = problem.dilation[axis - 2] * (problem.kernel_size[axis - 2] - 1) + 1
         halo = max(0.25, reach / problem.stride[axis - 2] - 1)
-        return lengths[axis] / halo / (8 if axis == problem.rank + 1 else 1)
+        return lengths[axis] / halo / (32 if axis == problem.rank + 1 else 1)
 
     while open_axes := [axis for axis, length in lengths.items() if length > 1]:
         axis = 0 if 0 in open_axes else max(open_axes, key=slack)

@@ -46,10 +46,7 @@ def check(problem, steps, device, most_pieces):
     for step in steps:
         with suppress(NoAlgorithmError):
             longer = rewrite(problem, f"{chosen.name}+{step}" if chosen else step)
-            pieces = 1
-            for stage in longer.stages:
-                pieces *= stage.pieces
-            if pieces <= most_pieces and longer.inner.flops < 10**7:
+            if longer.pieces <= most_pieces and longer.inner.flops < 10**7:
                 chosen = longer
     assume(chosen)
     target = devices.target(device)
