@@ -23,7 +23,7 @@ def list_(json: options.Json = False) -> None:
         output.show_json({"format": 1, "entries": list(map(_data, entries))})
         return
     if entries:
-        headers = ["Tuned for", "Problem", "Pass", "Type", "Algorithm", ">Time", ">Workspace"]
+        headers = ["Tuned for", "Problem", "Pass", "Type", ">Time", ">Workspace", "Algorithm"]
         output.show_table(headers, map(_cells, entries))
     show(f"{counted(len(entries), 'result')} in {cache_dir()}")
 
@@ -60,10 +60,10 @@ def _cells(entry: find.Entry) -> list[str]:
     cells = [output.setting_of(entry), geometry_of(problem), output.pass_name(problem)]
     cells.append(f"{problem.dtype} {problem.layout}")
     if best is None:
-        return [*cells, "(none usable)"]
+        return [*cells, "-", "-", "(none usable)"]
     return [
         *cells,
-        best.algorithm,
         format_seconds(best.seconds),
         format_bytes(best.workspace_bytes),
+        best.algorithm,
     ]

@@ -7,15 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from pycudnn.find import Entry, Trial
 from pycudnn.problems import PoolProblem, Problem
 from pycudnn.workloads.layer import kind_of
-
-_UNLIMITED_WIDTH = 10_000
 
 
 def printable(text: str) -> str:
@@ -34,23 +30,17 @@ def show(text: str) -> None:
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Headers that start with ">" are those of numbers, which align right and are never folded."""
-    columns = (
-        Column(header[1:], justify="right", no_wrap=True)
-        if header[0] == ">"
-        else Column(header, overflow="fold")
-        for header in headers
-    )
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    if sys.stdout.isatty():
-        Console().print(table)
-        return
-    console = Console(width=_UNLIMITED_WIDTH)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    """Headers that start with ">" align right. No cell is folded, so names can be copied."""
+    lines = [[header.removeprefix(">") for header in headers]]
+    lines += [list(map(printable, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = []
+        for cell, header, width in zip(line, headers, widths, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if header[0] == ">" else cell + padding)
+        print("  ".join(cells).rstrip())
+    sys.stdout.flush()
 
 
 def show_json(content: Any) -> None:

@@ -153,7 +153,7 @@ def _show(rows: list[tuple[Layer, Tuned]]) -> None:
     show(", ".join([*models, *types]))
     one_network = len({layer.network for layer, _ in rows}) == 1
     output.show_table(
-        ["Layer", "Pass", "Algorithm", ">Time", ">GFLOP/s", ">Workspace", ">Error", ">Gain"],
+        ["Layer", "Pass", ">Time", ">GFLOP/s", ">Workspace", ">Error", ">Gain", "Algorithm"],
         (
             [
                 layer.name if one_network else layer.label,
@@ -178,16 +178,16 @@ def _show(rows: list[tuple[Layer, Tuned]]) -> None:
 def _cells(tuned: Tuned) -> list[str]:
     best = tuned.winner
     if best is None:
-        return [f"({tuned.status})"]
+        return [*"-" * 5, f"({tuned.status})"]
     gain = output.gain(best, tuned.trials)
     rate = tuned.problem.flops / max(best.seconds, 1e-9) / 1e9
     return [
-        best.algorithm,
         format_seconds(best.seconds),
         f"{rate:,.0f}" if rate >= 10 else f"{rate:.2f}",
         format_bytes(best.workspace_bytes),
         f"{best.max_error:.0e}" if best.max_error else "0",
         f"{gain:.2f}x" if gain else "-",
+        best.algorithm,
     ]
 
 

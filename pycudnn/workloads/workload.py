@@ -44,14 +44,12 @@ class Workload:
         batch: int | None = None,
     ) -> Iterator[Layer]:
         """Each layer's passes among `directions`. The other options override the layer's own."""
+        asked = {"dtype": dtype, "layout": layout}
+        given: dict[str, Any] = {name: value for name, value in asked.items() if value}
         for layer in self.layers:
-            problem = layer.problem
-            changes: dict[str, Any] = {
-                "dtype": dtype or problem.dtype,
-                "layout": layout or problem.layout,
-                "input_shape": (batch or problem.input_shape[0], *problem.input_shape[1:]),
-            }
-            changed = replace(layer, problem=replace(problem, **changes))
+            own_batch, *rest = layer.problem.input_shape
+            problem = replace(layer.problem, input_shape=(batch or own_batch, *rest), **given)
+            changed = replace(layer, problem=problem, open=layer.open.difference(given))
             yield from changed.passes(directions)
 
     def save(self, path: str | os.PathLike[str]) -> None:
