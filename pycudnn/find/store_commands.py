@@ -97,9 +97,8 @@ def _folders() -> Iterator[Path]:
 
 
 def _entry_files(folder: Path) -> list[Path]:
-    return [
-        folder / name for name in store_folder.names_in(folder) if store_folder.parse_name(name)
-    ]
+    names = filter(store_folder.FILE_NAME.fullmatch, store_folder.names_in(folder))
+    return [folder / name for name in names]
 
 
 def _path(file: object) -> Path:

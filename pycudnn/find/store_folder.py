@@ -24,7 +24,7 @@ from pycudnn.problems import Problem
 from pycudnn.runtime.paths import cache_dir
 
 _FOLDER_NAME = re.compile(r"[0-9a-f]{20}")
-_FILE_NAME = re.compile(r"([1-9][0-9]*(?:x[1-9][0-9]*){2,4})-([01]{3})\.json")
+FILE_NAME = re.compile(r"([1-9][0-9]*(?:x[1-9][0-9]*){2,4})-([01]{3})\.json")
 _LOCK_SECONDS = 5.0
 
 
@@ -60,12 +60,6 @@ def constraints_of(key: Key) -> str:
 
 def file_name(size: Shape, constraints: str) -> str:
     return f"{'x'.join(map(str, size))}-{constraints}.json"
-
-
-def parse_name(name: str) -> tuple[Shape, str] | None:
-    """The size and the constraints of an entry's file; None for any other file."""
-    found = _FILE_NAME.fullmatch(name)
-    return (tuple(map(int, found[1].split("x"))), found[2]) if found else None
 
 
 def place_of(key: Key) -> tuple[str, str]:

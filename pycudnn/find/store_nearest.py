@@ -20,7 +20,7 @@ from pycudnn.find.store_entry import Entry, Key
 _MOST_STRANGERS = 256
 _LABELS = {"device": "the device", "cudnn": "the cuDNN version", "threads": "the thread count"}
 
-# For each set of constraints: file names, largest size first, and the logarithms of their sizes.
+# For each set of constraints: file names, and the logarithms of their sizes on five axes.
 Sizes = dict[str, tuple[list[str], NDArray[np.float64]]]
 
 
@@ -45,25 +45,24 @@ def _sizes(folder: Path) -> Sizes:
 
 @lru_cache(maxsize=256)
 def _listing(folder: Path, *state: object) -> Sizes:
-    found: dict[str, list[tuple[Shape, str]]] = {}
-    for name in {*store_folder.names_in(folder), *store.unsaved_names(folder)}:
-        if parsed := store_folder.parse_name(name):
-            found.setdefault(parsed[1], []).append((parsed[0], name))
-    sizes: Sizes = {}
-    for constraints, files in found.items():
-        shapes, names = zip(*sorted(files, reverse=True), strict=True)
-        sizes[constraints] = list(names), _logarithms(*shapes)
-    return sizes
-
-
-def _logarithms(*shapes: Shape) -> NDArray[np.float64]:
-    padded = [(*shape, 1, 1)[:5] for shape in shapes]
-    return np.log2(np.array(padded, np.float64).T.copy())
+    found: dict[str, list[tuple[str, str]]] = {}
+    for name in sorted({*store_folder.names_in(folder), *store.unsaved_names(folder)}):
+        if parts := store_folder.FILE_NAME.fullmatch(name):
+            size, constraints = parts.groups()
+            found.setdefault(constraints, []).append((name, size + "x1" * (4 - size.count("x"))))
+    return {
+        constraints: (
+            [name for name, _ in files],
+            np.log2(np.loadtxt([size for _, size in files], delimiter="x", ndmin=2).T.copy()),
+        )
+        for constraints, files in found.items()
+    }
 
 
 def _by_distance(names: list[str], logarithms: NDArray[np.float64], size: Shape) -> Iterator[str]:
     """Nearest first, by the ratios of sizes over all axes; of two equally near, the larger."""
-    distances = np.abs(logarithms - _logarithms(size)).sum(axis=0).round(9)
+    steps = logarithms - np.log2((*size, 1, 1)[:5])[:, None]
+    distances = np.abs(steps).sum(axis=0) - 1e-9 * steps.sum(axis=0)
     for _ in names:
         nearest = int(distances.argmin())
         distances[nearest] = np.inf

@@ -12,7 +12,6 @@ import pycudnn
 from benchmarks._harness import Case, Row, race
 from pycudnn import ConvProblem, Policy
 from pycudnn.find import store_folder, store_format, store_nearest
-from pycudnn.find.store_entry import Entry
 
 MANY, FEW = 10_000, 10
 
@@ -50,7 +49,7 @@ def fill(folder: str, problems: Iterator[ConvProblem], device: str) -> None:
         pycudnn.find.search(layer(), device=device)
         (entry,) = pycudnn.find.list_cache()
         for problem in problems:
-            copy: Entry = replace(entry, problem=problem)
+            copy = replace(entry, problem=problem)
             path = store_folder.path_of(copy)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(store_format.dumps([copy]))
