@@ -11,12 +11,14 @@ import json
 import os
 import platform
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,8 +35,28 @@ GROUPS = {
     "conformance": (2, ["tests/conformance"]),
     "embedding": (3, ["tests/embedding"]),
     "pytorch": (3, ["tests/torch_adapter"]),
+    "large": (1, ["tests/large"]),
     "other": (4, ["tests"]),
 }
+
+# Groups that run a few of those tests again, in one process, under a tool of compute-sanitizer.
+# name: (tool, tests)
+DEPTHWISE = "tests/backends/kernels/test_depthwise.py"
+SHARED_MEMORY = [
+    f"{DEPTHWISE}::test_every_tiling",
+    "tests/runtime/test_copy.py::test_transposes_across_many_tiles",
+    "tests/backends/test_graph_and_classic_runs.py::test_bias_gradient",
+]
+POOLING = ["tests/conformance/test_pool_candidates.py::test_alpha_and_beta"]
+SANITIZED = {
+    "memcheck": ("memcheck", [*SHARED_MEMORY, f"{DEPTHWISE}::test_other_geometries"]),
+    "memcheck-rewrites": (
+        "memcheck",
+        ["tests/rewrites/test_compositions.py::test_any_composition_on_the_gpu", *POOLING],
+    ),
+    "racecheck": ("racecheck", [*SHARED_MEMORY, *POOLING]),
+}
+SANITIZER = "compute-sanitizer"
 
 DESCRIBE = """
 import json
@@ -64,11 +86,11 @@ def environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": paths, "PYCUDNN_TEST_GPU": "real", "COLUMNS": "160"}
 
 
-def run(arguments: list[str], limit: float) -> tuple[int | None, str]:
+def run(arguments: list[str], limit: float, under: Sequence[str] = ()) -> tuple[int | None, str]:
     """Run Python. Returns its exit status, or None if it ran out of time, and its output."""
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(
-            [sys.executable, *arguments],
+            [*under, sys.executable, *arguments],
             cwd=ROOT,
             env=environment(),
             stdout=output,
@@ -97,7 +119,7 @@ def without_paths(text: str) -> str:
 
 
 def pytest_arguments(name: str) -> list[str]:
-    workers, paths = GROUPS[name]
+    workers, paths = GROUPS[name] if name in GROUPS else (1, SANITIZED[name][1])
     arguments = ["-m", "pytest", *paths, "-m", "gpu", "-q", "--tb=short", "--durations=5"]
     arguments += ["--hypothesis-profile=unshrunk", "--continue-on-collection-errors"]
     arguments += ["-p", "no:cacheprovider"]
@@ -107,16 +129,45 @@ def pytest_arguments(name: str) -> list[str]:
         for claimed in others
         if any(Path(path) in Path(claimed).parents for path in paths)
     ]
-    if importlib.util.find_spec("xdist"):
+    if workers > 1 and importlib.util.find_spec("xdist"):
         arguments += ["-n", str(workers), "--dist=worksteal"]
     return arguments
 
 
+def sanitizer_command(tool: str) -> list[str]:
+    """It watches our kernels alone: cuDNN's are slow under it, and not ours to mend."""
+    sources = "".join(path.read_text() for path in (ROOT / "pycudnn").rglob("*.cu"))
+    names = sorted(
+        set(re.findall(r"__global__ void (?:__launch_bounds__\(.*?\)\s+)?(\w+)", sources))
+    )
+    return [
+        SANITIZER,
+        f"--tool={tool}",
+        "--error-exitcode=9",
+        "--print-limit=5",
+        "--show-backtrace=device",
+        "--report-api-errors=no",  # the library checks every call, and probes with some
+        "--target-processes=application-only",
+        *(f"--kernel-name=kernel_name={name}" for name in names),
+    ]
+
+
+def sanitizer_finding(log: str) -> str | None:
+    """Its first complaint, unless it ended by saying that it has none."""
+    if re.search(r"^=+ (ERROR|RACECHECK) SUMMARY: 0 (errors|hazards)", log, re.MULTILINE):
+        return None
+    lines = re.findall(r"^={9} +(?!COMPUTE-SANITIZER)([A-Za-z].*[^=\n])$", log, re.MULTILINE)
+    return f"{SANITIZER}: {' '.join(lines[:2]) or 'it gave no verdict'}"
+
+
 def run_group(name: str, limit: float) -> Outcome:
+    under = sanitizer_command(SANITIZED[name][0]) if name in SANITIZED else []
+    if under and not shutil.which(SANITIZER):
+        return Outcome(name, 0, "", failures=[(name, f"{SANITIZER} is not on the PATH")])
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.xml")
-        status, log = run([*pytest_arguments(name), f"--junitxml={results}"], limit)
+        status, log = run([*pytest_arguments(name), f"--junitxml={results}"], limit, under)
         cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
     outcome = Outcome(name, time.monotonic() - start, log)
     for case in cases:
@@ -130,6 +181,8 @@ def run_group(name: str, limit: float) -> Outcome:
             outcome.failures.append((case.get("name", ""), message[:240]))
         elif case.get("name"):
             outcome.counts["passed" if case.find("skipped") is None else "skipped"] += 1
+    if under and (finding := sanitizer_finding(log)):
+        outcome.failures.append((name, finding))
     if status is None:
         outcome.failures.append((name, f"the group ran past its limit of {limit:g} s"))
     elif not outcome.failures and (status or not outcome.counts["passed"]):
@@ -173,7 +226,8 @@ def report(machine: dict, outcomes: list[Outcome]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=GROUPS, help="a group; may be repeated")
+    groups = [*GROUPS, *SANITIZED]
+    parser.add_argument("--only", action="append", choices=groups, help="a group; may be repeated")
     parser.add_argument("--output", type=Path, default=ROOT / "reports", metavar="DIR")
     parser.add_argument("--limit", type=float, default=240, help="seconds for each group")
     options = parser.parse_args()
@@ -187,7 +241,7 @@ def main() -> int:
     options.output.mkdir(parents=True, exist_ok=True)
     (options.output / "device.json").write_text(json.dumps(machine["profile"], indent=2) + "\n")
 
-    names = list(dict.fromkeys(options.only or GROUPS))
+    names = list(dict.fromkeys(options.only or groups))
     with ThreadPoolExecutor(len(names)) as pool:
         outcomes = list(pool.map(lambda name: run_group(name, options.limit), names))
 

@@ -8,11 +8,10 @@ from pycudnn.arrays.layouts import CHANNELS_FIRST
 from pycudnn.problems import ConvProblem
 
 _ACCESS_BYTES = 16
-_ALL_TAPS = 32  # a kernel with more is taken one depth tap at a time
+_TAP_REGISTERS = 64  # a kernel that needs more is taken one depth tap at a time
 _PLANE_TAPS = 81  # at most, on the other axes together
 _DEPTH_TAPS = 31
 _STRIDES = 64  # their product, at most: a tile of the data gradient spans a stride on each axis
-_TAP_REGISTERS = 64
 _PRODUCTS = 1800  # in a tile; compiling takes time in proportion
 _DEEPEST = 16
 _LARGEST = 2**30  # positions and tiles are counted in 32 bits
@@ -98,7 +97,8 @@ def _tiling(problem: ConvProblem, style: _Style) -> Tiling:
     depth, height, width = axes_of(problem)
     words = 2 if problem.dtype == "float64" else 1  # registers to a sum
     taps = math.prod(problem.kernel_size)
-    rolled = taps * words > _ALL_TAPS and depth.kernel > 1
+    least_pack = 1 if problem.layout == CHANNELS_FIRST else 2
+    rolled = taps * words * least_pack > _TAP_REGISTERS and depth.kernel > 1
     held = taps // depth.kernel if rolled else taps
     room = min(style.registers // words, _PRODUCTS // held)
 

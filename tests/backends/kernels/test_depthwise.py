@@ -1,5 +1,6 @@
-"""The depthwise kernels: every tiling, pinned, against PyTorch in float64."""
+"""The depthwise kernels: pinned tilings against PyTorch in float64."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from pycudnn.backends import kernels
 from pycudnn.backends.kernels import depthwise
 from pycudnn.problems import Limits
 from pycudnn.runtime import devices
+from tests.simulator import activation
 from tests.support import oracle
 from tests.support.arrays import arrange, normal
 
@@ -30,9 +32,11 @@ def layer(shape, kernel, layout, dtype="float16", **options):
     )
 
 
-LAYERS = {
+CUBES = {
     "cube_first": layer((2, 3, 9, 5, 12), (3, 3, 3), FIRST, padding=1),
     "cube_last": layer((2, 70, 3, 5, 9), (3, 3, 3), LAST, padding=1),
+}
+LAYERS = {
     "strided_first": layer((2, 2, 3, 7, 16), (3, 3, 3), FIRST, stride=(1, 2, 2), padding=1),
     "temporal_last": layer((2, 24, 9, 3, 5), (5, 1, 1), LAST, "bfloat16", padding=(2, 0, 0)),
     "large_last": layer(
@@ -55,8 +59,8 @@ def offered(problem, device):
     return list(kernels.candidates(problem, devices.target(device), Limits(workspace=1 << 30)))
 
 
-def check(problem, device, alpha=1, beta=0):
-    """Run each tiling, and return the results."""
+def check(problem, device, alpha=1, beta=0, every=False):
+    """Run the tilings and return the results. Simulating one is slow, so one may have to do."""
     layout = LAST if problem.layout == LAST else "packed"
     specs = [*problem.operands.values(), *problem.results]
     *operands, old = (
@@ -74,7 +78,10 @@ def check(problem, device, alpha=1, beta=0):
     bias = operands[2].reshape(-1, *[1] * problem.rank) if problem.bias else None
 
     results = []
-    for candidate in offered(problem, device):
+    found = offered(problem, device)
+    if not every and os.environ[activation.GPU] == "simulated":
+        found = [found[(DIRECTIONS.index(problem.direction) + problem.groups) % len(found)]]
+    for candidate in found:
         policy = Policy(deterministic=True).set_mode(**{problem.direction: candidate.algorithm})
         plan = pycudnn.plan(problem, policy, device=device)
         assert plan.algorithm == candidate.algorithm
@@ -96,8 +103,14 @@ def check(problem, device, alpha=1, beta=0):
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", CUBES)
 def test_every_tiling(gpu, name, direction):
+    check(replace(CUBES[name], direction=direction), gpu, every=True)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("name", LAYERS)
+def test_other_geometries(gpu, name, direction):
     check(replace(LAYERS[name], direction=direction), gpu)
 
 
