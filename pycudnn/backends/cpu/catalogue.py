@@ -10,7 +10,7 @@ from typing import Any
 
 from pycudnn.arrays.dtypes import accumulator
 from pycudnn.backends.base import Candidate
-from pycudnn.backends.cpu import bias, direct, im2col, pointwise, pool, winograd
+from pycudnn.backends.cpu import bias, direct, im2col, infinities, pointwise, pool, winograd
 from pycudnn.backends.cpu.direct.toolchain import has_numba
 from pycudnn.backends.cpu.method import Method, Resources, Schedule
 from pycudnn.errors import NoAlgorithmError
@@ -70,7 +70,8 @@ def resolve(problem: Problem, device: Any, limits: Limits, algorithm: str) -> Ca
 
 @lru_cache(maxsize=512)
 def _schedule(problem: ConvProblem, method: str, threads: int, kib: int) -> Schedule | None:
-    return _METHODS[method][0](problem, Resources(threads, kib << 10))
+    schedule = _METHODS[method][0](problem, Resources(threads, kib << 10))
+    return schedule and infinities.guarded(problem, schedule, threads)
 
 
 def _within(problem: ConvProblem, method: str, limit: int) -> tuple[str, Schedule] | None:

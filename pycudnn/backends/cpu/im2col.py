@@ -14,7 +14,7 @@ from pycudnn.arrays.dtypes import ITEMSIZE, accumulator
 from pycudnn.arrays.layouts import Shape, TensorSpec
 from pycudnn.arrays.view import host_array
 from pycudnn.backends.base import Run
-from pycudnn.backends.cpu.geometry import Geometry, Phase, ceil_div, geometry_of
+from pycudnn.backends.cpu.geometry import Axis, Geometry, Phase, ceil_div, geometry_of
 from pycudnn.backends.cpu.machine import multiply_adds_per_cycle
 from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule, finish, run_numpy_tasks
 from pycudnn.problems import ConvProblem
@@ -97,13 +97,14 @@ def _fit(
     return blocks, cycles(blocks) / workers, workers
 
 
-def schedule(problem: ConvProblem, resources: Resources) -> Schedule:
+def schedule(problem: ConvProblem, resources: Resources, careful: bool = False) -> Schedule:
+    """If `careful`, no weight is ever multiplied by padding."""
     geometry, for_filter = geometry_of(problem), problem.direction == "backward_filter"
     unit = ITEMSIZE[accumulator(problem.dtype)]
     threads, scratch = resources if resources.scratch else (1, _TEMPORARY)
     blocks, cycles, workers = _fit(geometry, scratch // unit, threads, for_filter)
     nbytes = workers * unit * sum(_parts(geometry, blocks, for_filter)) if resources.scratch else 0
-    return Schedule(cycles, nbytes, partial(_build, problem, blocks, workers, not nbytes))
+    return Schedule(cycles, nbytes, partial(_build, problem, blocks, workers, not nbytes, careful))
 
 
 def _cut(array: Array, slices: Iterable[slice]) -> Array:
@@ -213,6 +214,21 @@ class _Scratch:
         return sums, np.multiply(target, beta, out=spare, dtype=spare.dtype) if beta else None
 
 
+def _pieces(axis: Axis, residue: int, part: slice, careful: bool) -> list[tuple[slice, Phase]]:
+    """A phase's share of a tile, if `careful` in pieces whose taps all read inside the source."""
+    taps, shifts = phase = axis.phases[residue]
+    positions = range(ceil_div(axis.result - residue, axis.period))[part]
+    if not careful:
+        return [(slice(positions.start, positions.stop), phase)] if positions else []
+
+    def live(position: int) -> slice:
+        found = [i for i, by in enumerate(shifts) if 0 <= position * axis.step + by < axis.source]
+        return slice(found[0], found[-1] + 1) if found else slice(0)
+
+    runs = [(some, list(run)) for some, run in itertools.groupby(positions, live)]
+    return [(slice(run[0], run[-1] + 1), Phase(taps[some], shifts[some])) for some, run in runs]
+
+
 def _gather_factors(
     scratch: _Scratch,
     blocks: _Blocks,
@@ -237,7 +253,9 @@ def _filter_factors(
             yield scratch.factor(_cut(result[sample], tile)), columns.mT
 
 
-def _build(problem: ConvProblem, blocks: _Blocks, workers: int, temporary: bool) -> Run:
+def _build(
+    problem: ConvProblem, blocks: _Blocks, workers: int, temporary: bool, careful: bool
+) -> Run:
     geometry, for_filter = geometry_of(problem), problem.direction == "backward_filter"
     axes, whole, parts = geometry.axes, _whole(geometry), _parts(geometry, blocks, for_filter)
     spec = TensorSpec((workers, sum(parts)), accumulator(problem.dtype))
@@ -246,6 +264,7 @@ def _build(problem: ConvProblem, blocks: _Blocks, workers: int, temporary: bool)
         for loops, samples in ((whole, geometry.batch), (blocks, 1))
     )
     tasks = math.prod(map(ceil_div, sizes, steps))
+    pieces = partial(_pieces, careful=careful)
     small = workers == 1 and problem.flops < SMALL_CALL
 
     def run(
@@ -271,11 +290,10 @@ def _build(problem: ConvProblem, blocks: _Blocks, workers: int, temporary: bool)
             operands = source[sample.start, groups], weight[groups, outputs]
             for residues in itertools.product(*(range(axis.period) for axis in axes)):
                 comb = (slice(r, None, axis.period) for axis, r in zip(axes, residues, strict=True))
-                target = _cut(_cut(channels, comb), tile)
-                if target.size:
-                    lengths = zip(tile, target.shape[2:], strict=True)
-                    kept = [slice(part.start, part.start + n) for part, n in lengths]
-                    phases = [axis.phases[r] for axis, r in zip(axes, residues, strict=True)]
+                teeth = _cut(channels, comb)
+                for piece in itertools.product(*map(pieces, axes, residues, tile)):
+                    kept, phases = zip(*piece, strict=True)
+                    target = _cut(teeth, kept)
                     factors = _gather_factors(scratch, blocks, *operands, kept, phases)
                     write(scratch, target, factors, None if bias is None else bias[groups, outputs])
 

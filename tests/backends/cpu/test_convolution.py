@@ -183,10 +183,8 @@ def test_finite_values_are_never_summed_twice(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("bad", [np.nan, -np.inf, 3e38])
-@pytest.mark.parametrize(
-    ("direction", "operand"),
-    [*((name, 0) for name in DIRECTIONS), ("forward", 1), ("backward_filter", 1)],
-)
+@pytest.mark.parametrize("operand", [0, 1])
+@pytest.mark.parametrize("direction", DIRECTIONS)
 def test_transforms_spread_no_bad_value_and_overflow_no_sum(direction, operand, bad, monkeypatch):
     monkeypatch.setenv("PYCUDNN_NUM_THREADS", "3")
     problem = ConvProblem(
@@ -262,6 +260,29 @@ def test_a_bad_value_spreads_as_in_a_direct_sum(direction, stride, groups, dtype
     for candidate in offered(problem):
         found = compute(candidate, problem, (first, second))
         assert_same(found, np.where(reached, bad, without), candidate, problem)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_bad_weight_reaches_only_the_gradients_that_it_has_a_part_in(seed):
+    pick = random.Random(seed).choice
+    problem = ConvProblem(
+        input_shape=(1, 4, *pick([(3, 5, 4), (6, 9, 14)])),
+        weight_shape=(16, 4, 3, 3, 3),
+        stride=pick([1, 1, 2]),
+        padding=pick([0, 1]),
+        dtype=pick(list(FLOATS)),
+        layout=pick(LAYOUTS),
+        direction="backward_data",
+        scaled=True,
+    )
+    gradient, weight = (np.ones(spec.shape) for spec in problem.operands.values())
+    weight[3, 1, 0, 2, 0] = pick([np.nan, np.inf, -np.inf])
+    beta, old = pick([0.0, 1.0]), np.ones(problem.result_shape)
+    expected = convolve(problem, gradient, weight) + beta
+    expected = expected.to(getattr(torch, problem.dtype)).double().numpy()
+    for candidate in offered(problem, pick([0, ROOMY])):
+        found = compute(candidate, problem, (gradient, weight), old, 1.0, beta)
+        np.testing.assert_array_equal(found, expected, candidate.algorithm)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])  # coarser than the oracle

@@ -48,6 +48,9 @@ def _write(source: str, target: str, width: int, fused: bool, name: str) -> Emit
             writer.sweep(1, size)
         with e.ir.if_then(e.ir.and_(across, e.ir.and_(wide, tall))):
             writer.sweep(size, size)
+    three = e.ir.and_(e.compare(rows, "==", 3), e.compare(columns, ">=", 4))
+    with e.ir.if_then(e.ir.and_(across, three)):  # as of three taps, or three colours
+        writer.sweep(3, 4)
     writer.sweep(1, 1)
     return e
 
@@ -66,8 +69,7 @@ class _Writer:
             with e.loop(0, columns, width) as next_column:
                 column = self._within(next_column, columns, width)
                 corner = e.offset(source, (row, source_row), (column, source_column))
-                starts = [e.offset(corner, (k, source_column)) for k in range(height)]
-                lines = self._transposed([self._load(self.source, at, width) for at in starts])
+                lines = self._block(corner, height, width)
                 places = [e.offset(row, k) for k in range(height)]
                 if not self.fused:
                     for line, place in zip(lines, places, strict=True):
@@ -75,6 +77,15 @@ class _Writer:
                 else:
                     self._finish(lines, places, column, next_row, next_column)
         e.ir.ret_void()
+
+    def _block(self, corner: Value, height: int, width: int) -> list[Value]:
+        """Its rows. A block of several lies column by column in the source."""
+        if height == 1:
+            return [self._load(self.source, corner, width)]
+        e, padded = self.e, [min(k, height - 1) for k in range(width)]
+        starts = (e.offset(corner, (k, e.arguments[5])) for k in range(width))
+        columns = (self._load(self.source, at, height) for at in starts)
+        return self._transposed([e.shuffle(each, each, padded) for each in columns])[:height]
 
     def _within(self, start: Value, size: Value, block: int) -> Value:
         if block == 1:

@@ -128,7 +128,7 @@ class Layout:
         )
         gaps = skip_of(g.axes[2]) > 1
         staging = copy_cycles(self.box.shape, whole, last, self.interleaved != last, gaps)
-        short_runs = g.axes[0].transposed and not last and 1 < g.taps < 4
+        short_runs = g.axes[0].transposed and not last and g.taps == 2
         packing = self.outputs * (weights * (0.5 if self.swapped else 2 if short_runs else 1) + 20)
         whole = (g.groups * g.outputs, *(axis.result for axis in g.axes))
         gaps = self.swapped and g.axes[2].period > 1

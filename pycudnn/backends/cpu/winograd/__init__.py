@@ -21,5 +21,6 @@ def schedule(size: int, problem: ConvProblem, resources: Resources) -> Schedule 
     kinds = {(axis.taps, abs(axis.spacing)) for axis in geometry.axes[1:]}
     if kinds - {(1, 1)} != {(3, 1)} or min(geometry.inputs, geometry.outputs) < _LEAST_CHANNELS:
         return None
-    planner = correlate if problem.direction == "backward_filter" else gather
-    return planner.schedule(size, problem, geometry, resources)
+    if problem.direction == "backward_filter":
+        return correlate.schedule(size, problem, geometry, resources)
+    return gather.schedule(size, problem, geometry, resources)

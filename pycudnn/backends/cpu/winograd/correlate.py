@@ -35,7 +35,7 @@ class _Layout(correlate.Layout):
             gradients=cut.points * cut.result_plane,
             products=ceil_div(outputs, self.panel) * cut.points * self.weight_plane,
             row_table=8 * geometry.axes[0].taps * inputs,
-            term_table=8 * cut.count,
+            term_table=8 * cut.total,
             verdict=LINE,
         )
         self.nbytes = self.own_parts["scratch_bytes"]
@@ -46,10 +46,10 @@ class _Layout(correlate.Layout):
             self.geometry.axes[0].taps * self.inputs,
             ceil_div(self.outputs, kernel.lanes),
         )
-        products = self.outputs // kernel.width * kernel.cycles(rows, cut.count, 2)
+        products = self.outputs // kernel.width * kernel.cycles(rows, cut.total, 2)
         if self.outputs % kernel.width:
-            products += kernel.narrowed(self.outputs).cycles(rows, cut.count, 2)
-        transforms = cut.cycles(cut.source_vectors + vectors * (cut.count + rows / self.tiles))
+            products += kernel.narrowed(self.outputs).cycles(rows, cut.total, 2)
+        transforms = cut.cycles(cut.source_vectors + vectors * (cut.total + rows / self.tiles))
         return patches.STREAMING * cut.points * products + transforms
 
     def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut:

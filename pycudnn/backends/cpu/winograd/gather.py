@@ -40,7 +40,7 @@ class _Layout(gather.Layout):
             sources=max(cut.points * cut.source_plane, self.nbytes - self.parts["sums"]),
             weights=cut.points * self.weight_plane,
             products=ceil_div(outputs, self.panel) * cut.points * cut.result_plane,
-            row_table=8 * cut.count,
+            row_table=8 * cut.total,
             term_table=8 * terms,
             verdict=LINE,
         )
@@ -50,10 +50,10 @@ class _Layout(gather.Layout):
         g, kernel, cut = self.geometry, self.kernel, self.patches
         weights, vectors = g.axes[0].taps * self.inputs, ceil_div(self.outputs, kernel.lanes)
         terms = weights * gather.live_share(g.axes[0])
-        products = self.outputs // kernel.width * kernel.cycles(cut.count, terms)
+        products = self.outputs // kernel.width * kernel.cycles(cut.total, terms)
         if self.outputs % kernel.width:
-            products += kernel.narrowed(self.outputs).cycles(cut.count, terms)
-        results = cut.count * self.inputs / g.inputs
+            products += kernel.narrowed(self.outputs).cycles(cut.total, terms)
+        results = cut.total * self.inputs / g.inputs
         transforms = cut.cycles(cut.source_vectors + vectors * (weights / 2 + results))
         return patches.STREAMING * cut.points * products + transforms
 

@@ -28,7 +28,7 @@ class Patches(NamedTuple):
     sizes: Shape
     spans: Shape  # the height and width of a patch of the source, and of its points
     per_slice: int
-    count: int
+    total: int
     row: int  # bytes of one patch's inputs in a plane of the source
     source_plane: int
     result_plane: int  # of one panel of outputs
@@ -64,7 +64,7 @@ def fitting(
     down, across = sizes_of(geometry, size)
     depth, height, width = (axis.count for axis in geometry.axes)
     height, width = ceil_div(height, down), ceil_div(width, across)
-    widths = planning.halvings(width, 1, 64 // across if across > 1 else 64)
+    widths = planning.halvings(width, 1, 16 if across > 1 else _MOST_PATCHES)
     planes = [(h, widths[0]) for h in planning.halvings(height, 1, 16)]
     planes += [(1, w) for w in widths[1:]]
     for d in planning.halvings(depth, 1, 16):
