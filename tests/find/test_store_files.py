@@ -184,10 +184,11 @@ def test_an_export_tunes_another_machine_and_import_merges(tmp_path, monkeypatch
 
 
 def test_an_export_is_strict_json_and_a_new_time_changes_one_line(tmp_path):
+    fixed = Policy(workspace_limit=0)
     failed = replace(trial("cpu:x", math.inf, "crashed"), max_error=math.nan)
-    put(conv(), trial(im2col(100), 1.0), trial(im2col(200), 2.0), failed)
+    put(conv(), trial(im2col(100), 1.0), trial(im2col(200), 2.0), failed, policy=fixed)
     find.export_cache(tmp_path / "old")
-    put(conv(), trial(im2col(100), 3.0))
+    put(conv(), trial(im2col(100), 3.0), policy=fixed)
     find.export_cache(tmp_path / "new")
     old, new = ((tmp_path / name).read_text() for name in ("old", "new"))
     assert json.loads(new, parse_constant=pytest.fail)["format"] == 1
