@@ -70,7 +70,8 @@ def draw(panel, name, volumes, voxel):
     _, front, up = np.multiply(volumes["scan"].shape, voxel)
     grid = panel.subplots(2, len(volumes), height_ratios=[front, up])
     for column, (title, volume) in zip(grid.T, volumes.items(), strict=True):
-        top = np.percentile(np.abs(volume), 99.5)
+        # The step to the zero padding would outshine the tissue, so the border sets no scale.
+        top = np.percentile(np.abs(volume[(slice(RADIUS, -RADIUS),) * 3]), 99.5)
         signed = title in FILTERS[1:]
         colours = {"cmap": "RdBu_r" if signed else "gray", "vmin": -top * signed, "vmax": top}
         for axes, cut, height in zip(column, (2, 1), (voxel[1], voxel[2]), strict=True):
@@ -90,7 +91,7 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("mri.png"))
     options = parser.parse_args()
 
-    figure = Figure(figsize=(16, 3.6 * len(options.scans)), layout="constrained")
+    figure = Figure(figsize=(16, 3.8 * len(options.scans)), layout="constrained")
     panels = figure.subfigures(len(options.scans), squeeze=False)[:, 0]
     for path, panel in zip(options.scans, panels, strict=True):
         volume, voxel = load(path)

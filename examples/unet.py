@@ -108,6 +108,8 @@ def main():
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--size", type=int, default=16, help="of a volume's side; even")
     options = parser.parse_args()
+    if options.size < 2 or options.size % 2:
+        parser.error("--size must be even and at least 2")
 
     np.random.seed(0)  # for the layers' first weights
     rng = np.random.default_rng(0)
@@ -124,8 +126,9 @@ def main():
         volumes, masks = balls(rng, 2, options.size)
         loss, gradient = cross_entropy(net.forward(volumes), masks)
         net.backward(gradient)
+        rate = 0.4 * (1 - (step - 1) / options.steps)  # small last steps settle the weights
         for layer in net.layers:
-            layer.updateParameters(0.3)
+            layer.updateParameters(rate)
         if step % 10 == 0:
             print(f"step {step:4}: loss {loss:.3f}")
 

@@ -17,6 +17,9 @@ class _VolumetricPooling(Module):
     _SIZES: ClassVar = dict.fromkeys(("kT", "kW", "kH", "dT", "dW", "dH"), 1) | dict.fromkeys(
         ("padT", "padW", "padH"), 0
     )
+    _TRANSIENT: ClassVar[tuple[str, ...]] = (*Module._TRANSIENT, "_prepared")
+
+    _prepared: tuple[tuple[Any, ...], Shape] | None
 
     def __init__(
         self,
@@ -60,22 +63,23 @@ class _VolumetricPooling(Module):
             "ceil_mode": self.ceil_mode,
         }
 
-    def _output_shape(self, x: View) -> Shape:
-        if len(x.shape) not in (4, 5):
-            raise ArgumentError(f"input must have shape ([N,] C, T, H, W), not {x.shape}")
-        float_name(x.dtype, "input")
-        self._check_settings()
-        # Both kinds have the same windows.
-        problem = PoolProblem(input_shape=(1, *x.shape)[-5:], kind="avg", **self._options())
-        return problem.output_shape[-len(x.shape) :]
-
-    def _output_buffer(self, old: Any, input: Any, dtype: str | None = None) -> Any:
+    def _prepare(self, input: Any) -> tuple[View, Shape]:
+        """Check the input and the settings, and find the output's shape."""
         x = describe(input, "input")
-        return reuse(old, input, self._output_shape(x), _layout(x), dtype=dtype)
+        key = x.shape, x.dtype, self._options()
+        if self._prepared is None or self._prepared[0] != key:
+            if len(x.shape) not in (4, 5):
+                raise ArgumentError(f"input must have shape ([N,] C, T, H, W), not {x.shape}")
+            float_name(x.dtype, "input")
+            self._check_settings()
+            # Both kinds have the same windows.
+            problem = PoolProblem(input_shape=(1, *x.shape)[-5:], kind="avg", **self._options())
+            self._prepared = key, problem.output_shape[-len(x.shape) :]
+        return x, self._prepared[1]
 
     def _gradient_buffer(self, input: Any, gradOutput: Any) -> Any:
-        x = describe(input, "input")
-        check_like(gradOutput, "gradOutput", self._output_shape(x), x, "input")
+        x, shape = self._prepare(input)
+        check_like(gradOutput, "gradOutput", shape, x, "input")
         return reuse(self.gradInput, input, x.shape, _layout(x), gradOutput)
 
 
@@ -85,14 +89,15 @@ class VolumetricMaxPooling(_VolumetricPooling):
     `indices` holds where each maximum was: int64, from 0, flat within one (T, H, W) plane.
     """
 
-    _TRANSIENT: ClassVar[tuple[str, ...]] = (*Module._TRANSIENT, "indices", "_indexed")
+    _TRANSIENT: ClassVar[tuple[str, ...]] = (*_VolumetricPooling._TRANSIENT, "indices", "_indexed")
 
     indices: Any
     _indexed: tuple[Any, ...] | None
 
     def updateOutput(self, input: Any) -> Any:
-        output = self._output_buffer(self.output, input)
-        indices = self._output_buffer(self.indices, input, "int64")
+        x, shape = self._prepare(input)
+        output = reuse(self.output, input, shape, _layout(x))
+        indices = reuse(self.indices, input, shape, _layout(x), dtype="int64")
         self._indexed = None
         max_pool3d(
             input, return_indices=True, out=(output, indices), policy=self.policy, **self._options()
@@ -129,7 +134,8 @@ class VolumetricAveragePooling(_VolumetricPooling):
     count_include_pad = True
 
     def updateOutput(self, input: Any) -> Any:
-        output = self._output_buffer(self.output, input)
+        x, shape = self._prepare(input)
+        output = reuse(self.output, input, shape, _layout(x))
         avg_pool3d(input, out=output, policy=self.policy, **self._options())
         self.output = output
         return output

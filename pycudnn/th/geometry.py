@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from pycudnn.arrays.layouts import Shape
 from pycudnn.arrays.reading import describe
@@ -21,6 +24,11 @@ def convsize(x: int, k: int, s: int, vf: str) -> int:
     if k > x:
         raise ArgumentError(f"a valid convolution's kernel ({k}) is larger than its input ({x})")
     return (x - k) // s + 1
+
+
+@lru_cache(maxsize=256)
+def _sizes(t: Shape, k: Shape, strides: Shape, vf: str) -> Shape:
+    return tuple(convsize(*axis, vf) for axis in zip(t, k, strides, strict=True))
 
 
 def checked_strides(strides: Sequence[Any]) -> Shape:
@@ -50,11 +58,12 @@ class Geometry:
 
     def sizes(self, t: Shape, k: Shape) -> Shape:
         """The shape of one plane of the result."""
-        axes = t[-self.rank :], k[-self.rank :], self.strides
-        return tuple(convsize(*axis, self.vf) for axis in zip(*axes, strict=True))
+        return _sizes(t[-self.rank :], k[-self.rank :], self.strides, self.vf)
 
     def lifted(self, array: Any, *leading: int) -> Any:
         """A view of `array` with axes of length one added, so that `leading` precede its planes."""
+        if isinstance(array, np.ndarray):  # the general way costs as much as a small convolution
+            return np.asarray(array).reshape(*leading, *array.shape[-self.rank :])
         return reshaped(array, (*leading, *describe(array, "t").shape[-self.rank :]))
 
     def convolve(self, x: Any, w: Any, groups: int = 1, **options: Any) -> None:

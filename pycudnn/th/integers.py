@@ -1,6 +1,9 @@
 """Integer arrays, which go through float64 and are exact or refused."""
 
+import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,11 @@ from pycudnn.runtime.call import Call
 from pycudnn.th.products import Product, on_host
 
 _EXACT = 2.0**53  # float64 holds every integer up to here
+# Winograd and FFT algorithms round even on integers. Below this bound they would have to err by
+# 2**16 units in the last place to land nearer to another integer.
+_SAFE = 2.0**36
+
+Convolve = Callable[[NDArray[Any], NDArray[Any]], NDArray[np.float64]]
 
 
 def is_integer(dtype: str) -> bool:
@@ -51,16 +59,17 @@ def update(
 
     x, w = x.astype(np.float64), w.astype(np.float64)
     kept = beta * old.astype(np.float64) if old is not None and beta else 0.0
+    convolve: Convolve = partial(_exactly, convolved) if exact else convolved
     if exact:
         factor, start = (max(abs(alpha), 1), np.abs(kept)) if whole else (1, 0)
         # The quick bound settles nearly every call; the other is the most a partial sum can be.
         quick = factor * np.abs(x).max() * np.abs(w).sum() + np.max(start)
-        if quick >= _EXACT and np.max(factor * convolved(np.abs(x), np.abs(w)) + start) >= _EXACT:
+        if quick >= _EXACT and np.max(factor * convolve(np.abs(x), np.abs(w)) + start) >= _EXACT:
             raise ArgumentError(
                 "the sums of these integers could pass 2**53, beyond which float64 is not exact; "
                 "convert t and k to float64 to accept rounding"
             )
-    result = alpha * convolved(x, w) + kept
+    result = alpha * convolve(x, w) + kept
     if whole:
         low, high = int(result.min()), int(result.max())
         if low < np.iinfo(dtype).min or high > np.iinfo(dtype).max:
@@ -70,6 +79,21 @@ def update(
             )
     values = result.astype(dtype.name)
     return _made_like(t, values) if r is None else _stored(r, values)
+
+
+def _exactly(convolve: Convolve, x: NDArray[Any], w: NDArray[Any]) -> NDArray[np.float64]:
+    """Whatever the algorithm: large values are split into high and low digits, convolved apart."""
+    most_x, most_w = np.abs(x).max(), np.abs(w).max()
+    if most_x * np.abs(w).sum() <= _SAFE or max(most_x, most_w) < 2:
+        return np.rint(convolve(x, w))
+    unit: float = 2.0 ** (math.frexp(max(most_x, most_w))[1] // 2)
+    # Both parts keep the value's sign, so no partial result is larger than the sum of magnitudes.
+    fraction, high = np.modf((x if most_x > most_w else w) / unit)
+    upper, lower = (
+        _exactly(convolve, *((part, w) if most_x > most_w else (x, part)))
+        for part in (high, fraction * unit)
+    )
+    return upper * unit + lower
 
 
 def _made_like(t: Any, values: NDArray[Any]) -> Any:

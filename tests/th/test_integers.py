@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from pycudnn import ArgumentError, th
+import pycudnn
+from pycudnn import ArgumentError, Policy, th
 from tests.support.arrays import place, to_numpy
+from tests.th import oracle
 
 PLAIN = (1, 1, "V", "X")
 
@@ -56,3 +58,19 @@ def test_fractions_need_a_float64_result():
         th.conv2Dmul(np.ones(1, int), 0, 1, t, t / 8, *PLAIN)
     assert th.conv2Dmul(np.full(1, np.nan), 0, 0.5, t, t, *PLAIN) == 12.5
     assert th.conv2Dmul(None, 0, 1, t, t / 8, *PLAIN) == 3.125
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_transform_algorithms_stay_exact(signed, device):
+    """Many channels and a 3x3 kernel invite Winograd and FFT, whose transforms round."""
+    rng, most = np.random.default_rng(0), int((2**53 / (32 * 9)) ** 0.5)
+    least = -most if signed else most // 2
+    t, k = rng.integers(least, most, (32, 10, 10)), rng.integers(least, most, (32, 32, 3, 3))
+    expected = oracle.product("mv", t, k, (1, 1))
+    policies = [Policy(), Policy().fastest()]
+    if device == "cpu":
+        problem = pycudnn.ConvProblem.like(t[None].astype(float), k.astype(float))
+        policies += map(Policy().set_mode, pycudnn.find.candidates(problem, Policy(), device="cpu"))
+    for policy in policies:
+        result = th.conv2Dmv(None, 0, 1, t, k, *PLAIN, policy=policy, device=device)
+        np.testing.assert_array_equal(result, expected, str(policy))
