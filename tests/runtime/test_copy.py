@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pycudnn.arrays.layouts import TensorSpec
 from pycudnn.arrays.view import View
-from pycudnn.runtime import devices
+from pycudnn.runtime import compiler, devices
 from pycudnn.runtime.device import COPY_ONLY, Epilogue
 from tests.support.arrays import normal, numpy_type
 
@@ -97,3 +97,17 @@ def test_transposes_across_many_tiles(device, shape, layouts):
 def test_a_single_channel_from_none_is_zero(device):
     spec = TensorSpec((3, 1, 5), "float16")
     check(device, (spec, View.packed(spec).channels(0, 0)), (spec, View.packed(spec)), COPY_ONLY)
+
+
+@pytest.mark.parametrize("architecture", [80, 90, 100])
+def test_the_kernels_compile_with_wide_indices(architecture):
+    pytest.importorskip("cuda.bindings", reason="needs the cu12 or cu13 extra")
+    tile = {"ROWS": 2, "COLUMNS": 2, "LOAD": "COLUMN", "ARITHMETIC": True}
+    folding = {"OUTER": "bfloat16", "INNER": "float32", "WIDTH": 1}
+    for file, name, macros in [
+        ("copy.cu", b"strided_copy", {"SOURCE": "float16", "TARGET": "bfloat16", **tile}),
+        ("fold.cu", b"fold", {"GATHER": True, **folding}),
+        ("fold.cu", b"fold", {"GATHER": False, **folding}),
+    ]:
+        source = compiler.source_of("pycudnn.runtime", file, {"INDEX": "int64", **macros})
+        assert b".text." + name in compiler.compile_cubin(source, architecture)
