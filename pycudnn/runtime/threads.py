@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from pycudnn.errors import ArgumentError
 
 _MOST_THREADS = 1024
+_limit = ContextVar("limit", default=_MOST_THREADS)
 
 # work(worker, task). No two threads have the same `worker` at once, so it can pick out scratch.
 Work = Callable[[int, int], None]
@@ -40,7 +42,17 @@ def thread_capacity() -> int:
 
 def thread_count() -> int:
     """The threads that a call may use now, the caller's own included."""
-    return _chosen_count() or min([thread_capacity(), *_guard.host_counts()])
+    return _chosen_count() or min([thread_capacity(), _limit.get(), *_guard.host_counts()])
+
+
+@contextmanager
+def at_most(count: int) -> Iterator[None]:
+    """Keep this thread's calls to the thread count of the framework that makes them."""
+    token = _limit.set(count)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 @cache

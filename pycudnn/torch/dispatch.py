@@ -12,7 +12,7 @@ from pycudnn.workloads import recording
 
 Gradients = Callable[..., tuple[Tensor | None, ...]]
 
-_library = torch.library.Library("pycudnn", "DEF")
+_library = torch.library.Library("pycudnn", "DEF")  # type: ignore[no-untyped-call]
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 

@@ -50,7 +50,7 @@ def convert(model: Model, policy: Policy | None = None, layout: str | None = Non
     return model
 
 
-def _obstacle(module: nn.Module) -> str | None:
+def _obstacle(module: Any) -> str | None:
     if "forward" in vars(module):
         return "its forward was replaced on the instance"
     for parameter in module.parameters(recurse=False):
@@ -60,7 +60,7 @@ def _obstacle(module: nn.Module) -> str | None:
 
 
 def _adopt(module: Any, settings: Settings) -> None:
-    kind = type(module)
+    kind: Any = type(module)
     if parametrize.is_parametrized(module):
         # PyTorch expects the class that it made for this module to stay the outermost.
         module.__class__ = type(kind.__name__, (_converted(kind.__bases__[0]),), dict(vars(kind)))

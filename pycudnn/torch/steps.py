@@ -1,6 +1,7 @@
 """Running a problem on real tensors. Every eager call passes through here, so it is kept lean."""
 
 import ast
+import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from pycudnn.find.policy import Policy, policy_or_default
 from pycudnn.ops.plan import require_like
 from pycudnn.ops.running import cached_plan
 from pycudnn.problems import Problem
+from pycudnn.runtime import threads
 from pycudnn.runtime.call import Call
 
 Tensors = Sequence[Tensor]
@@ -35,7 +37,9 @@ def policy_text(policy: Policy | None) -> str:
     if policy is None:
         return ""
     policy = policy_or_default(policy)
-    return repr(tuple([getattr(policy, name) for name in _POLICY_FIELDS]))
+    values = [getattr(policy, name) for name in _POLICY_FIELDS]
+    # `torch.compile` may have made an integer symbolic; `index` asks for its value.
+    return repr(tuple([operator.index(each) if type(each) is int else each for each in values]))
 
 
 def _policy(text: str, deterministic: bool) -> Policy:
@@ -81,15 +85,18 @@ class _Step:
             result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
             results.append(result)
             pointers.append(result.data_ptr())
-        workspace = stream = 0
+        workspace = 0
         if plan.workspace_bytes:
             scratch.append(torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=device))
             workspace = scratch[-1].data_ptr()
-        if self.ordinal != HOST:
+        if self.ordinal == HOST:
+            with threads.at_most(torch.get_num_threads()):
+                plan.launch(*pointers, workspace=workspace)
+        else:
             stream = torch._C._cuda_getCurrentRawStream(self.ordinal)
             if stream and torch._C._cuda_isCurrentStreamCapturing():
                 plan._keep_for_graph()
-        plan.launch(*pointers, workspace=workspace, stream=stream)
+            plan.launch(*pointers, workspace=workspace, stream=stream)
         return results
 
 

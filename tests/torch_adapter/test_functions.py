@@ -192,8 +192,11 @@ def test_deterministic_mode_reaches_the_policy(device, monkeypatch):
 
 @pytest.mark.parametrize("search", ["heuristic", "measure"])
 def test_out_of_memory_is_pytorchs_error(device, search):
-    x = torch.ones(1, device=device).expand(2**20, 4, 2**26)
-    with pytest.raises(torch.OutOfMemoryError):
+    x = torch.ones(1, device=device).expand(2**30, 4, 2**14)
+    # PyTorch's allocator for the CPU raises a plain RuntimeError.
+    with pytest.raises(
+        torch.OutOfMemoryError if device == "cuda" else RuntimeError, match="memory"
+    ):
         ours.conv1d(x, torch.ones(4, 4, 1, device=device), policy=pycudnn.Policy(search=search))
 
 
@@ -213,6 +216,22 @@ def test_out_of_memory_is_pytorchs_error(device, search):
 def test_bad_input(call, cause):
     with pytest.raises(pycudnn.ArgumentError, match=cause):
         call(torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3))
+
+
+def test_pytorchs_thread_count_holds_during_a_call(monkeypatch):
+    from pycudnn.runtime import threads
+
+    counts, launch = [], pycudnn.Plan.launch
+
+    def counting(*arguments, **options):
+        counts.append(threads.thread_count())
+        launch(*arguments, **options)
+
+    monkeypatch.setattr(pycudnn.Plan, "launch", counting)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    before = threads.thread_count()
+    ours.conv1d(torch.ones(1, 2, 4), torch.ones(2, 2, 3))
+    assert (counts, threads.thread_count()) == ([1], before)
 
 
 @pytest.fixture
