@@ -45,9 +45,11 @@ def parse(text: str, source: str) -> list[Layer]:
     for number, cells in rows:
         if cells[0].isalpha() and list(map(_column, cells)) == header:  # joined files
             continue
+        named = dict(itertools.zip_longest(header, cells, fillvalue=""))
+        if number == rows[-1][0] and cells[0].lower() == "total" and not named.get("kind"):
+            continue  # a spreadsheet's row of sums
         try:
             _check_length(header, cells)
-            named = dict(itertools.zip_longest(header, cells, fillvalue=""))
             layers.append(layer_of(named, f"layer{len(layers) + 1}"))
         except CellError as error:
             raise ArgumentError(f"{source}: row {number}, {error}") from None

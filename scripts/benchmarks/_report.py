@@ -1,6 +1,7 @@
 """The rows of a run, as JSON and as Markdown."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from collections import defaultdict
@@ -41,7 +42,7 @@ class Report:
 
             found["cuDNN"] = library.dotted(library.load().version)
         else:
-            found["threads"] = thread_count()
+            found |= {"threads": thread_count(), "load average": round(os.getloadavg()[0], 1)}
         if torch := sys.modules.get("torch"):
             found["PyTorch"] = str(torch.__version__)
         return found

@@ -39,6 +39,7 @@ def load(tmp_path):
         CLEAN.replace(",", " , ").replace("16", "16.0"),
         CLEAN.replace("1024", '"1,024"'),
         f"{CLEAN}{HEADER}",
+        CLEAN + ROW.replace("tête", "Total"),
     ],
 )
 def test_ways_of_saving(load, content):
