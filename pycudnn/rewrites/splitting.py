@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from pycudnn.errors import NoAlgorithmError
 from pycudnn.problems import ConvProblem, Problem
@@ -13,7 +12,8 @@ from pycudnn.runtime.placement import Placement
 MOST_PIECES = 1 << 16
 
 
-class _Cut(NamedTuple):
+@dataclass(frozen=True)
+class _Cut:
     """How one axis is cut. Piece `i` starts at `first + i * advance`, in "x" and in "y"."""
 
     axis: int

@@ -21,7 +21,8 @@ class Axis(NamedTuple):
     high: int
 
 
-class Tap(NamedTuple):
+@dataclass(frozen=True)
+class Tap:
     """`count` shifts, `step` apart on spatial axis `along`, stacked on inner axis `into`."""
 
     into: int
@@ -97,7 +98,7 @@ class Placement:
                 return None
             start, step = mine.start + mine.step * theirs.start, mine.step * theirs.step
             axes.append(Axis(theirs.size, start, step, mine.low, mine.high))
-        taps = [tap._replace(step=tap.step * self.axes[tap.along].step) for tap in second.taps]
+        taps = [replace(tap, step=tap.step * self.axes[tap.along].step) for tap in second.taps]
         mirrored = self.mirrored or second.mirrored
         return Placement(self.outer, second.inner, tuple(axes), (*taps, *self.taps), mirrored)
 

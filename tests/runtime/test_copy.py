@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pycudnn.arrays.layouts import TensorSpec
+from pycudnn.arrays.layouts import LAYOUTS, TensorSpec
 from pycudnn.arrays.view import View
-from pycudnn.runtime import compiler, devices
+from pycudnn.runtime import compiler, devices, gpu_copy
 from pycudnn.runtime.device import COPY_ONLY, Epilogue
 from tests.support.arrays import normal, numpy_type
 
@@ -92,6 +92,12 @@ def test_casts_while_transposing(device, source, target):
 def test_transposes_across_many_tiles(device, shape, layouts):
     specs = [TensorSpec(shape, "float16", f"channels_{layout}") for layout in layouts]
     check(device, *((spec, View.packed(spec)) for spec in specs), COPY_ONLY)
+
+
+def test_wide_indices_find_the_same_tiles(gpu, monkeypatch):
+    monkeypatch.setattr(gpu_copy, "index_type", lambda threads: "int64")
+    specs = [TensorSpec((2, 72, 9, 40), "float16", layout) for layout in LAYOUTS]
+    check(gpu, *((spec, View.packed(spec)) for spec in specs), COPY_ONLY)
 
 
 def test_a_single_channel_from_none_is_zero(device):

@@ -37,7 +37,9 @@ INLINE Step locate(const Args& a, INDEX index) {
     return at;
 }
 
-template <class To, class From> INLINE void convert(To& to, From from) { to = narrow<To>(widen(from)); }
+template <class To, class From> INLINE void convert(To& to, From from) {
+    to = narrow<To>(widen(from));
+}
 template <class Same> INLINE void convert(Same& to, Same from) { to = from; }
 
 extern "C" __global__ void __launch_bounds__(256) strided_copy(Args a) {
@@ -65,7 +67,8 @@ extern "C" __global__ void __launch_bounds__(256) strided_copy(Args a) {
 #pragma unroll
         for (int j = 0; j < COLUMNS; ++j) {
 #pragma unroll
-            for (int i = 0; i < ROWS; ++i) tile[i].at[j] = j * across < channels ? columns[j].at[i] : SOURCE();
+            for (int i = 0; i < ROWS; ++i)
+                tile[i].at[j] = j * across < channels ? columns[j].at[i] : SOURCE();
         }
     } else {
 #pragma unroll

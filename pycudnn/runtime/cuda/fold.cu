@@ -105,8 +105,10 @@ extern "C" __global__ void __launch_bounds__(256) fold(Args a) {
         Vector<INNER, WIDTH> vector;
 #pragma unroll
         for (int j = 0; j < WIDTH; ++j) {
-            if constexpr (sizeof(INNER) == sizeof(OUTER)) memcpy(&vector.at[j], &values[j], sizeof(INNER));
-            else vector.at[j] = narrow<INNER>(widen(values[j]));
+            if constexpr (sizeof(INNER) == sizeof(OUTER))
+                memcpy(&vector.at[j], &values[j], sizeof(INNER));
+            else
+                vector.at[j] = narrow<INNER>(widen(values[j]));
         }
         store(target, vector);
     }
@@ -146,11 +148,14 @@ extern "C" __global__ void __launch_bounds__(256) fold(Args a) {
     for (unsigned round = 0; round < unsigned(a.batch.shifts); ++round) {
         unsigned sample = round * unsigned(a.batch.period.size) + cell.sample, at[3];
 #pragma unroll
-        for (int k = 0; k < 3; ++k) at[k] = cell.at[k] - unsigned(a.axes[k].start) - shift(a.batch, k, sample);
-        sum += total<0>(a, a.inner + sample * a.batch.inner_stride + cell.channel * a.channels.inner_stride, at);
+        for (int k = 0; k < 3; ++k)
+            at[k] = cell.at[k] - unsigned(a.axes[k].start) - shift(a.batch, k, sample);
+        const INNER* source = a.inner + sample * a.batch.inner_stride;
+        sum += total<0>(a, source + cell.channel * a.channels.inner_stride, at);
     }
 
-    OUTER* target = a.outer + cell.sample * a.batch.outer_stride + cell.channel * a.channels.outer_stride;
+    OUTER* target = a.outer + cell.sample * a.batch.outer_stride;
+    target += cell.channel * a.channels.outer_stride;
 #pragma unroll
     for (int k = 0; k < 3; ++k) target += cell.at[k] * a.axes[k].outer_stride;
     sum *= Math(a.alpha);
