@@ -21,6 +21,7 @@ from pycudnn.units import format_bytes, format_seconds
 from pycudnn.workloads import Layer
 
 _CONNECT_SECONDS = 10
+_WORTH_TELLING = 0.03  # of the total time
 
 
 def tune(
@@ -172,6 +173,12 @@ def _show(rows: list[tuple[Layer, Tuned]]) -> None:
         show(
             f"Total {format_seconds(tuned_seconds)}; the first guesses take "
             f"{format_seconds(guessed_seconds)}, a gain of {guessed_seconds / tuned_seconds:.2f}x."
+        )
+    saving = sum(layer.calls * tuned.layout_saving for layer, tuned in rows)
+    if saving > _WORTH_TELLING * tuned_seconds:
+        show(
+            f"Keeping the model channels-last would save about {format_seconds(saving)} "
+            f"({saving / tuned_seconds:.0%}) of transposing; try --layout channels_last."
         )
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from pycudnn.errors import DeviceError, Error, OutOfMemoryError
 from pycudnn.find import store
 from pycudnn.find.choice import choose, covering, offers_for, winner
+from pycudnn.find.layout_saving import layout_saving
 from pycudnn.find.policy import Policy
 from pycudnn.find.trials import Trial, watching
 from pycudnn.problems import Problem
@@ -31,6 +32,7 @@ class Tuned:
 
     `status` is "measured", "stored" (nothing had to be timed), "skipped" (the time limit came
     first) or "failed", in which case `error` says why. `device` is the model that it ran on.
+    `layout_saving` is the seconds that a pass just measured would save in channels-last arrays.
     """
 
     problem: Problem
@@ -39,6 +41,7 @@ class Tuned:
     winner: Trial | None = None
     trials: tuple[Trial, ...] = field(default=(), repr=False)
     error: str | None = None
+    layout_saving: float = field(default=0.0, repr=False)
 
 
 @dataclass(frozen=True)
@@ -118,4 +121,7 @@ def _tune(task: Task, connection: Connection) -> Tuned:
     best = next((each for each in trials if (each.algorithm, each.status) == (chosen, "ok")), None)
     if best is None:
         raise OutOfMemoryError("too little memory is free for any algorithm that was measured")
-    return Tuned(task.problem, "measured", device.model, best, trials)
+    saving = 0.0
+    with suppress(OutOfMemoryError):  # only advice is lost
+        saving = layout_saving(task.problem, trials, device)
+    return Tuned(task.problem, "measured", device.model, best, trials, layout_saving=saving)

@@ -160,6 +160,21 @@ def test_an_error_is_one_line(command, arguments, message):
     assert result.status in (1, 2) and message in result.err and result.err.count("\n") == 1
 
 
+@pytest.mark.parametrize(("saving", "told"), [(0.25, True), (0.02, False)])
+def test_the_advice_on_layout(command, pools, monkeypatch, saving, told):
+    traits = {"deterministic": True, "tensor_cores": False, "math": "float32", "status": "ok"}
+    best = find.Trial(algorithm="a", workspace_bytes=0, seconds=1.0, **traits)
+
+    def tune(problems, *arguments, **options):
+        return [
+            find.Tuned(each, "measured", winner=best, layout_saving=saving) for each in problems
+        ]
+
+    monkeypatch.setattr("pycudnn.find.session.tune", tune)
+    out = command("tune", pools(1), "--device", "cpu").out
+    assert ("channels-last" in out) == ("save about 500 ms (25%)" in out) == told
+
+
 def test_sizes():
     texts = "0", "4096 B", "256MiB", "256m", "256MB", "1.5 GiB"
     assert list(map(parse_bytes, texts)) == [0, 4096, 256 << 20, 256 << 20, 256_000_000, 3 << 29]
