@@ -73,7 +73,8 @@ use() {
 }
 
 "${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir . "$root"
-declare -A urls=([wheel]=file://$(echo "$scratch"/pycudnn-*.whl) [git]=git+file://$root)
+# Older releases of pip refuse a URL with no host after a name.
+declare -A urls=([wheel]=file://$(echo "$scratch"/pycudnn-*.whl) [git]=git+file://localhost$root)
 for extra in "${extras[@]}"; do
     for source in "${sources[@]}"; do
         "${PYTHON:-python3}" -m venv --clear env

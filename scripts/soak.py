@@ -21,8 +21,8 @@ from pycudnn.descriptors.owner import Owner
 from pycudnn.runtime import devices
 
 SAMPLES = 10
-# Cached plans differ in size, and allocators round up.
-SLACK = {"resident KiB": 8192, "Python blocks": 20_000, "descriptors": 50, "GPU KiB": 0}
+# Cached plans differ in size, allocators round up, and CUDA loads a kernel on its first use.
+SLACK = {"resident KiB": 8192, "Python blocks": 20_000, "descriptors": 50, "GPU KiB": 8192}
 
 
 def shapes(count: int) -> list[tuple[int, ...]]:

@@ -65,7 +65,7 @@ class Operator:
         else:
             if not (torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()):
                 if tracked and torch.is_grad_enabled():
-                    return _Eager.apply(self, options, *tensors)  # type: ignore[no-untyped-call]
+                    return _apply_eager(self, options, *tensors)
                 return _returned(execute(self.problem, tensors, options))
         if recording.active and tensors[0].is_meta:
             recording.note(self.problem(tensors, *options[:-1]))
@@ -123,6 +123,10 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *_gradients(ctx, grads[0], ctx.needs_input_grad[2:])
+
+
+# What `Function.apply` adds to its base in C serves `torch.func` alone.
+_apply_eager: Callable[..., Any] = super(torch.autograd.Function, _Eager).apply
 
 
 class _Transformed(_Eager):

@@ -94,6 +94,13 @@ def test_a_converted_model_compiles(device):
     assert counts(recorded).total() == 17
 
 
+def test_an_exported_model_runs_on_pycudnn():
+    original, x = network(), sample()
+    exported = torch.export.export(convert(copy.deepcopy(original)), (x,)).module()
+    assert_close(exported(x), original(x))
+    assert forward_calls(exported, x) == 7
+
+
 def test_copies_stay_converted_and_have_their_own_weights():
     model, x = convert(convert(network())), sample()
     expected = model(x)
