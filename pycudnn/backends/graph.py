@@ -4,8 +4,10 @@ A name such as `graph:eng23_k2=1_k13=0` gives the engine and its knobs, as cuDNN
 One that starts with `graph:fused_` is an engine that also adds the bias and applies any ReLU.
 """
 
+import logging
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -94,6 +96,14 @@ def profile_of(device: Any) -> str:
         return engines.profile_of(device.cudnn_handle(0))
 
 
+@contextmanager
+def _passing_over(what: str) -> Iterator[None]:
+    try:
+        yield
+    except CudnnError as error:
+        logging.getLogger("pycudnn").debug("%s is passed over: %s", what, error)
+
+
 @lru_cache(maxsize=8)
 def _properties(profile: bytes) -> BackendDescriptor:
     return engines.device_properties(profile)
@@ -142,24 +152,21 @@ class _Convolution:
 
     def suggestions(self) -> Iterator[Candidate]:
         seen = set()
+        # Whatever goes wrong with one mode or engine, the others still count.
         for mode in _MODES:
-            for config in self._configs(mode):
-                if (config.index, config.knobs) in seen:
-                    continue
-                seen.add((config.index, config.knobs))
-                with unless_unsupported():
-                    yield self._candidate(config, mode != bindings.CUDNN_HEUR_MODE_FALLBACK)
+            with _passing_over("a heuristic mode"):
+                with self._device.current():
+                    configs = self._graph.suggestions(mode)
+                for config in configs:
+                    with _passing_over("an engine"):
+                        if (config.index, config.knobs) not in seen:
+                            seen.add((config.index, config.knobs))
+                            yield self._candidate(config, mode != bindings.CUDNN_HEUR_MODE_FALLBACK)
 
     def pinned(self, index: int, knobs: Knobs) -> Candidate:
         with self._device.current():
             config = self._graph.configure(index, knobs)
         return self._candidate(config, promising=True)
-
-    def _configs(self, mode: int) -> Iterator[EngineConfig]:
-        configs: Iterator[EngineConfig] = iter(())
-        with self._device.current(), unless_unsupported():
-            configs = self._graph.suggestions(mode)
-        return configs
 
     def _candidate(self, config: EngineConfig, promising: bool) -> Candidate:
         name = f"graph:{'fused_' if self._fused else ''}eng{config.index}"

@@ -117,7 +117,24 @@ class Bench:
         allowed = tolerance(self.problem.dtype, candidate.math, self._length)
         if not error <= allowed:
             return f"wrong values: error {error:.1e}, allowed {allowed:.1e}", error, seconds
+        problem = self.problem
+        rectified = isinstance(problem, ConvProblem) and problem.activation and problem.bias
+        if rectified and not self._keeps_nan(run):
+            return "its ReLU turns NaN into a number", error, seconds
         return "ok", error, seconds
+
+    def _keeps_nan(self, run: Run) -> bool:
+        """Whether a NaN in the bias reaches the result; cuDNN's fused engines do not promise it."""
+        bias, stream = self._operands[2], self.stream
+        saved = self.device.download(bias.ptr, ITEMSIZE[bias.dtype], stream)
+        self.device.fill(bias.ptr, saved.size, _POISON, stream)
+        try:
+            self.time(run, 1)
+        finally:
+            self.device.upload(saved, bias.ptr, stream)
+        return bool(
+            np.isnan(self.device.gather(self._results[0], np.zeros(1, np.int64), stream)[0])
+        )
 
     def _sample(self, view: View, positions: NDArray[np.int64]) -> NDArray[np.float64]:
         return self.device.gather(view, positions @ np.array(view.strides), self.stream)

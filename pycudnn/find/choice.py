@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ from pycudnn.find.store_entry import Entry, Key, Search, entry_of
 from pycudnn.find.store_folder import size_of
 from pycudnn.find.trials import NO_ROOM, Trial, measure, turns
 from pycudnn.problems import Problem
-from pycudnn.runtime import devices, libraries
+from pycudnn.runtime import devices, driver, libraries
 
 log = logging.getLogger("pycudnn")
 
@@ -87,7 +88,9 @@ def _search(offers: Offers, allocate: Allocate | None, stream: int) -> list[Tria
 
 def choose(offers: Offers, allocate: Allocate | None = None, stream: int = 0) -> Choice:
     """Follow a pin, a stored result, a search or the best guess. A search runs on `stream`."""
-    with offers.device.current():
+    # A plan may first be needed while a graph is captured, and cuDNN may allocate to build it.
+    unrecorded = driver.outside_capture() if offers.device.kind == "cuda" else nullcontext()
+    with offers.device.current(), unrecorded:
         choice, source = _choose(offers, allocate, stream)
     log.info("%s on %s: %s (%s)", offers.problem, offers.device, choice.candidate.algorithm, source)
     if choice.fallback:

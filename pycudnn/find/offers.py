@@ -28,6 +28,7 @@ class Offers:
         self.limits = limits_of(policy, device)
         self.exhaustive = policy.search == "exhaustive"
         self.refused: dict[str, tuple[Candidate, str]] = {}
+        self.own_searches = True  # whether backends may run things to rank their candidates
         served = registry.names_for(device.kind)
         self.backends = [name for name in served if name in (policy.backends or served)]
         self._usual = self.backends
@@ -96,6 +97,7 @@ class Offers:
         )
 
     def _from(self, problem: Problem, limits: Limits, names: list[str]) -> Iterator[Candidate]:
+        limits = replace(limits, measuring=limits.measuring and self.own_searches)
         for name in names:
             yield from registry.backend(name).candidates(problem, self.device, limits)
 

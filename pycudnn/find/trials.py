@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,8 @@ from pycudnn.runtime.device import Device
 
 # A candidate this many times slower than the best so far is not run again.
 _HOPELESS = 3.0
+# The seconds that a first run may lose: CUDA loads a kernel's module when it is first launched.
+_START_UP = {"cpu": 0.02, "cuda": 1.0}
 # Those within this factor of the best are timed again, in turns, for so many seconds a turn.
 _CLOSE = 1.2
 _FINALISTS = 4
@@ -98,6 +100,8 @@ def measure(
         trials: dict[str, Trial] = {}
         runs: dict[str, Run] = {}
         best = math.inf
+        # A backend's own search would run barred candidates, and name none to a watcher.
+        offers.own_searches = not (faults or _watcher in copy_context())
         for stage in offers.stages(measuring=True):
             fallback = bool(trials) and not offers.exhaustive
             for candidate in stage:
@@ -131,8 +135,11 @@ def _attempt(bench: Bench, candidate: Candidate, best: float) -> tuple[Trial, Ru
     try:
         status, max_error, seconds = bench.check(candidate, run)
         # A first run also loads code and touches pages, so only a long one speaks for itself.
-        if status == "ok" and seconds < max(_HOPELESS * best, 0.02) and seconds < 4 * _LONG_RUN:
-            seconds = min(seconds, *bench.time(run, 1 if seconds > 0.005 else 3))
+        hopeful = seconds < _HOPELESS * best + _START_UP[bench.device.kind]
+        if status == "ok" and hopeful and (seconds < 4 * _LONG_RUN or bench.device.kind == "cuda"):
+            seconds = min(seconds, *bench.time(run, 1))
+            if seconds < min(_HOPELESS * best, 0.005):
+                seconds = min(seconds, *bench.time(run, 3))
     except OutOfMemoryError:
         return trial_of(candidate, NO_ROOM), None
     except CudnnError as error:

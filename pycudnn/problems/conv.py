@@ -114,7 +114,7 @@ class ConvProblem(Problem):
             raise ArgumentError(f"weight has type {w.dtype}, but input has {x.dtype}")
         layout = layout_of(x.shape, x.strides) or layout_of(w.shape, w.strides) or CHANNELS_FIRST
         found: dict[str, Any] = {"input_shape": x.shape, "weight_shape": w.shape, "dtype": x.dtype}
-        return cls(**(found | {"layout": layout} | options))
+        return cls(**{**found, "layout": layout, **options})
 
     @property
     def rank(self) -> int:

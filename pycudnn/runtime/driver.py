@@ -85,6 +85,11 @@ def is_capturing(stream: int) -> bool:
     return bool(stream and call("cuStreamIsCapturing", stream))
 
 
+def default_stream_barred() -> bool:
+    """Whether a blocking stream is being captured, which any use of the default one would spoil."""
+    return bool(api().cuStreamIsCapturing(0)[0] in _DURING_CAPTURE)
+
+
 @contextmanager
 def outside_capture() -> Iterator[None]:
     """Allow calls that are no part of a graph while one is being captured."""

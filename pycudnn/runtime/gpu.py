@@ -108,6 +108,7 @@ class Gpu(Device):
             for queue in (self.default_queue, *self._queues.copy().values()):
                 with queue.lock:
                     queue.workspace = None
+            self.pool.free_dropped()
             self.pool.trim(DEFAULT)
             self.pool.trim(self.pool.side_stream)
 

@@ -1,8 +1,9 @@
 """Stream-ordered GPU memory."""
 
 import sys
+from collections import deque
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 from pycudnn.errors import OutOfMemoryError
 from pycudnn.runtime import driver
@@ -22,6 +23,7 @@ class Pool:
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = ordinal
         self.gpu = gpu
+        self.dropped: deque[tuple[int, set[Queue]]] = deque()
         with driver.outside_capture():
             self._handle = driver.call("cuMemPoolCreate", properties)
             keep = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
@@ -47,6 +49,20 @@ class Pool:
         """Memory for one stream, freed there when its buffer is dropped."""
         ptr = self.take(nbytes, stream)
         return Buffer(ptr, nbytes, _FreeOnStream(self.gpu, ptr, stream))
+
+    def free_dropped(self) -> None:
+        """Free each dropped `Memory` after its users, or leave that until a capture has ended."""
+        if driver.default_stream_barred():
+            return
+        with suppress(IndexError):  # other threads take from the queue too
+            while True:
+                ptr, users = self.dropped.popleft()
+                stream = DEFAULT
+                if any(user.stream != DEFAULT for user in users):
+                    stream = self.side_stream
+                    for user in users:
+                        user.precede(stream)
+                driver.call("cuMemFreeAsync", ptr, stream)
 
     def idle_bytes(self) -> int:
         """What it has taken from the driver and not handed out."""
@@ -111,12 +127,5 @@ class Memory:
 
     def __del__(self) -> None:
         if self.ptr and not self._borrowed and not sys.is_finalizing():
-            release_quietly(self._pool.gpu, self._free)
-
-    def _free(self) -> Any:
-        stream = DEFAULT
-        if any(user.stream != DEFAULT for user in self.users):
-            stream = self._pool.side_stream
-            for user in self.users:
-                user.precede(stream)
-        driver.call("cuMemFreeAsync", self.ptr, stream)
+            self._pool.dropped.append((self.ptr, self.users))
+            release_quietly(self._pool.gpu, self._pool.free_dropped)

@@ -7,6 +7,9 @@ import pytest
 
 import pycudnn
 from pycudnn import ConvProblem, Policy, find
+from pycudnn.arrays.view import host_array
+from pycudnn.find.bench import Bench
+from pycudnn.runtime.cpu import CPU
 from tests.support import oracle
 from tests.support.arrays import arrange, normal
 
@@ -61,17 +64,36 @@ def test_each_is_rebuilt_from_its_name(gpu, name):
         )
 
 
-def test_the_relu_keeps_nan(gpu):
+def test_whatever_can_win_keeps_nan(gpu):
     operands = operands_of(LAYER)
     operands[0][1, 3, 2, 2, 2] = np.nan
-    for result in pinned_results(LAYER, operands, gpu):
+    usable = [trial for trial in find.search(LAYER, device=gpu) if trial.status == "ok"]
+    assert usable
+    for trial in usable:
+        plan = pycudnn.plan(LAYER, Policy().set_mode(forward=trial), device=gpu)
+        result = plan(*(pycudnn.to_device(array, gpu) for array in operands)).numpy()
         assert np.isnan(result[1, :, 2, 2, 2]).all()
+
+
+def test_a_relu_that_drops_nan_is_rejected():
+    problem = replace(LAYER, dtype="float32")
+    candidate = find.candidates(problem, device="cpu")[0]
+    right, bench = candidate.build(), Bench(problem, CPU, CPU.allocate, 0)
+
+    def dropping(pointers, *rest):
+        right(pointers, *rest)
+        np.nan_to_num(host_array(pointers[-1], problem.results[0]), copy=False)
+
+    bench.reserve(candidate.workspace_bytes)
+    assert "NaN" in bench.check(candidate, dropping)[0]
+    assert bench.check(candidate, right)[0] == "ok"
 
 
 def test_a_search_times_a_few_and_the_guess_is_none_of_them(gpu):
     assert not fused([pycudnn.plan(LAYER, Policy(), device=gpu)])
     trials = find.search(LAYER, Policy(backends=("graph",)).fastest(), device=gpu)
-    assert 1 <= len(fused(trial for trial in trials if trial.status == "ok")) <= 3
+    right = [trial for trial in trials if trial.status == "ok" or "NaN" in trial.status]
+    assert 1 <= len(fused(right)) <= 3
 
 
 @pytest.mark.parametrize(
