@@ -8,7 +8,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from pycudnn.backends.cpu.direct.store import kernel_folder
 
@@ -23,7 +23,8 @@ def disabled() -> bool:
 
 def routine(function: Function) -> Function:
     """Compile a function for other compiled functions to call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    # `njit` would compile it again for each constant that it is called with.
+    return cast(Function, register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def _cache_for(function: Function) -> Any:
