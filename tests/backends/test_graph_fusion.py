@@ -89,7 +89,7 @@ def test_a_relu_that_drops_nan_is_rejected():
     assert bench.check(candidate, right)[0] == "ok"
 
 
-def test_a_search_times_a_few_and_the_guess_is_none_of_them(gpu):
+def test_a_search_times_a_few_and_the_guess_is_none_of_them(gpu, empty_store):
     assert not fused([pycudnn.plan(LAYER, Policy(), device=gpu)])
     trials = find.search(LAYER, Policy(backends=("graph",)).fastest(), device=gpu)
     right = [trial for trial in trials if trial.status == "ok" or "NaN" in trial.status]
