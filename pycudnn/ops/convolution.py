@@ -1,7 +1,6 @@
 """Convolution in one call, with the positional parameters of `torch.nn.functional`."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from pycudnn.arrays.layouts import Shape
@@ -9,7 +8,7 @@ from pycudnn.arrays.view import View
 from pycudnn.errors import ArgumentError
 from pycudnn.find.policy import Policy
 from pycudnn.ops import arrays
-from pycudnn.ops.running import batched, is_scaled, layout_for, run
+from pycudnn.ops.running import batched, is_scaled, layout_for, remembering, run
 from pycudnn.problems import BiasProblem, ConvProblem, arguments
 from pycudnn.problems.arguments import Padding, PerAxis
 from pycudnn.problems.conv import conv_padding
@@ -19,19 +18,7 @@ _FIELDS = (
     "direction", "input_shape", "weight_shape", "dtype", "layout", "stride", "padding", "dilation",
     "groups", "mode", "scaled", "bias", "activation",
 )  # fmt: skip
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _remembered(*values: Any) -> ConvProblem:
-    return ConvProblem(**dict(zip(_FIELDS, values, strict=False)))
-
-
-def _problem(*values: Any) -> ConvProblem:
-    """The problem with these `_FIELDS`. Checking one costs more than a whole repeated call."""
-    try:
-        return _remembered(*values)
-    except TypeError:  # a list among the options
-        return _remembered.__wrapped__(*values)
+_problem = remembering(ConvProblem, _FIELDS)
 
 
 def _operands(call: Call, rank: int, weight: Any, bias: Any) -> list[View]:

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 from pycudnn.arrays.view import HOST, View
 from pycudnn.errors import ArgumentError
 from pycudnn.find.policy import Policy
-from pycudnn.ops.running import batched, is_scaled, layout_for, run
+from pycudnn.ops.running import batched, is_scaled, layout_for, remembering, run
 from pycudnn.problems.arguments import PerAxis
 from pycudnn.problems.pool import PoolPadding, PoolProblem
 from pycudnn.runtime.call import Call
@@ -17,19 +16,7 @@ _FIELDS = (
     "kind", "direction", "input_shape", "dtype", "layout", "scaled", "kernel_size", "stride",
     "padding", "ceil_mode", "dilation", "return_indices", "count_include_pad", "divisor_override",
 )  # fmt: skip
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _remembered(*values: Any) -> PoolProblem:
-    return PoolProblem(**dict(zip(_FIELDS, values, strict=False)))
-
-
-def _problem(*values: Any) -> PoolProblem:
-    """The problem with these `_FIELDS`. Checking one costs more than a whole repeated call."""
-    try:
-        return _remembered(*values)
-    except TypeError:  # a list among the options
-        return _remembered.__wrapped__(*values)
+_problem = remembering(PoolProblem, _FIELDS)
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:

@@ -2,9 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from pycudnn.arrays.dtypes import FLOATS, float_name
 from pycudnn.arrays.layouts import CHANNELS_FIRST, TensorSpec, layout_of
@@ -22,9 +23,26 @@ from pycudnn.runtime.cpu import CPU
 from pycudnn.runtime.device import Device
 
 _MOST_PLANS = 1024
+_P = TypeVar("_P", bound=Problem)
 
 _plans: OrderedDict[tuple[Problem, Policy, Device], tuple[Plan, store.Changes, int]] = OrderedDict()
 _plans_lock = threading.Lock()
+
+
+def remembering(kind: Callable[..., _P], fields: Sequence[str]) -> Callable[..., _P]:
+    """Makes problems from the values of `fields`. Checking one costs more than a repeated call."""
+
+    @lru_cache(maxsize=_MOST_PLANS, typed=True)
+    def remembered(*values: Any) -> _P:
+        return kind(**dict(zip(fields, values, strict=False)))
+
+    def make(*values: Any) -> _P:
+        try:
+            return remembered(*values)
+        except TypeError:  # a list among the options
+            return remembered.__wrapped__(*values)
+
+    return make
 
 
 def batched(view: View, name: str, rank: int | None = None) -> View:
