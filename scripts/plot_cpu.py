@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from benchmarks._report import MOST_RATIO
+
 from pycudnn import ConvProblem, Error, workloads
 
 PASSES = {"forward": "Forward", "backward_data": "Data", "backward_filter": "Filter"}
@@ -83,7 +85,7 @@ def markdown(layers: Layers, gemm: float, bandwidth: float) -> str:
     groups["Forward, dense 3x3x3"] = [each for each in groups["Forward"] if each.dense]
     for title, group in groups.items():
         if ratios := [each.ratio for each in group]:
-            mean = statistics.geometric_mean(ratios)
+            mean = statistics.geometric_mean(min(ratio, MOST_RATIO) for ratio in ratios)
             lines.append(f"| {title} | {len(ratios)} | {mean:.2f}x | {min(ratios):.2f}x |")
     if tuned:
         lines += [
