@@ -67,7 +67,7 @@ def layout_for(*views: View) -> str:
 def is_scaled(alpha: Any, beta: Any) -> bool:
     if type(alpha) is int and type(beta) is int:
         return alpha != 1 or beta != 0
-    return real(alpha, "alpha") != 1 or real(beta, "beta") != 0
+    return (real(alpha, "alpha"), real(beta, "beta")) != (1, 0)
 
 
 def run(

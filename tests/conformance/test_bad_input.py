@@ -155,3 +155,9 @@ def test_a_copy_that_cannot_be_allocated():
     x = np.broadcast_to(np.float32(1), (1, 1, 10**5, 10**5, 10**5))
     with pytest.raises(pycudnn.OutOfMemoryError):
         pycudnn.conv3d(x, normal((1, 1, 1, 1, 1)), stride=10**4)
+
+
+def test_a_bad_beta_is_named_whatever_alpha_is():
+    x = np.ones((1, 1, 3))
+    with pytest.raises(ArgumentError, match="beta"):
+        pycudnn.conv1d(x, x, alpha=2, beta=np.ones(3))
