@@ -80,7 +80,7 @@ class ConvolutionCalls:
                     (workspace, workspace_bytes),
                 )
             finally:
-                buffers.clear()  # they are freed on the stream, so before it goes
+                buffers.clear()  # or a traceback would keep them allocated
 
     def runner(self, algo: int, workspace_bytes: int) -> Run:
         """Runs the algorithm, with cuDNN's own alpha and beta."""
