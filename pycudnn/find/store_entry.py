@@ -7,7 +7,7 @@ from pycudnn.find.trials import Trial, at_fault, ranked
 from pycudnn.problems import Problem
 
 # Raise this when candidates are added or become faster, so that `measure` searches again.
-REVISION = 1
+REVISION = 2
 EFFORTS = ("measure", "exhaustive")
 
 

@@ -10,7 +10,16 @@ from typing import Any
 
 from pycudnn.arrays.dtypes import accumulator
 from pycudnn.backends.base import Candidate
-from pycudnn.backends.cpu import bias, direct, im2col, infinities, pointwise, pool, winograd
+from pycudnn.backends.cpu import (
+    bias,
+    direct,
+    im2col,
+    in_place,
+    infinities,
+    pointwise,
+    pool,
+    winograd,
+)
 from pycudnn.backends.cpu.direct.toolchain import has_numba
 from pycudnn.backends.cpu.method import Method, Resources, Schedule
 from pycudnn.errors import NoAlgorithmError
@@ -24,6 +33,7 @@ _METHODS: dict[str, tuple[Method, int]] = {
     "winograd2": (partial(winograd.schedule, 2), 4096),
     "winograd4": (partial(winograd.schedule, 4), 4096),
     "depthwise": (partial(direct.schedule, direct.GROUPS), 256),
+    "in_place": (in_place.schedule, 512),
     "gemm": (pointwise.schedule, 0),
     "im2col": (im2col.schedule, 4096),
 }

@@ -26,7 +26,7 @@ def guarded(problem: ConvProblem, schedule: Schedule, threads: int) -> Schedule:
         axis.shifts[0] >= 0 and axis.count + axis.shifts[1] <= axis.source
         for axis in geometry_of(problem).axes
     )
-    if problem.direction != "backward_data" or inside:
+    if problem.direction != "backward_data" or inside or not schedule.reads_padding:
         return schedule
     threads = max(1, min(threads, schedule.workspace_bytes // _LEAST_SCRATCH))
     scratch = schedule.workspace_bytes // threads

@@ -28,6 +28,7 @@ class Schedule(NamedTuple):
     cycles: float  # a rough estimate of the elapsed time
     workspace_bytes: int
     build: Callable[[], Run]
+    reads_padding: bool = True  # as zeros, which an infinite weight turns into NaN
 
 
 # A method gives None where it does not apply or does not fit.

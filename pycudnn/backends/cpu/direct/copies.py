@@ -109,10 +109,7 @@ class _Writer:
             one, many = e.splat(e.load(self.sum_type, at), width), e.load(line.type, at)
             shift = e.ir.select(e.compare(bias_column, "==", 0), one, many)
             shifted.append(e.multiply_add(alpha, line, shift))
-
-        def clamp(value: Value) -> Value:  # keeps NaN
-            return e.ir.select(e.ir.fcmp_ordered("<", value, floor), floor, value)
-
+        clamp = partial(e.at_least, floor=floor)
         with e.ir.if_else(e.ir.fcmp_ordered("==", e.arguments[12], DOUBLE(0))) as (plain, adding):
             with plain:
                 for value, row in zip(shifted, rows, strict=True):

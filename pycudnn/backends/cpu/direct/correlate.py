@@ -90,10 +90,7 @@ class Layout:
 
     @property
     def tiles(self) -> int:
-        g = self.geometry
-        return g.batch * math.prod(
-            ceil_div(axis.count, n) for axis, n in zip(g.axes, self.tile, strict=True)
-        )
+        return planning.tile_count(self.geometry, self.tile)
 
     def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut | None:
         """Compile a faster way to a task's sums, if there is one."""

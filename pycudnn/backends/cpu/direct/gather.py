@@ -96,8 +96,7 @@ class Layout:
     @property
     def tasks(self) -> int:
         g = self.geometry
-        tiles = math.prod(ceil_div(a.count, n) for a, n in zip(g.axes, self.tile, strict=True))
-        return g.batch * tiles * g.groups * ceil_div(g.outputs, self.outputs)
+        return planning.tile_count(g, self.tile) * g.groups * ceil_div(g.outputs, self.outputs)
 
     def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut | None:
         """Compile a faster way to a task's sums, if there is one."""

@@ -97,13 +97,18 @@ def _prefetch(typing: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
+def _as_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+
 def _pairs(typing: Any, address: Any) -> Any:
     """An address as a pointer to int32."""
+    return types.CPointer(types.int32)(types.int64), _as_pointer
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
-    return types.CPointer(types.int32)(types.int64), emit
+def _wide_pairs(typing: Any, address: Any) -> Any:
+    """An address as a pointer to int64."""
+    return types.CPointer(types.int64)(types.int64), _as_pointer
 
 
 def _on_stack(typing: Any, nbytes: Any) -> Any:
@@ -117,6 +122,6 @@ def _on_stack(typing: Any, nbytes: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-call, clear, prefetch, pairs, on_stack = map(
-    intrinsic, (_call, _clear, _prefetch, _pairs, _on_stack)
+call, clear, prefetch, pairs, wide_pairs, on_stack = map(
+    intrinsic, (_call, _clear, _prefetch, _pairs, _wide_pairs, _on_stack)
 )

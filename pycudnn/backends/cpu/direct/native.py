@@ -70,6 +70,10 @@ class Emitter:
         )
         return self.ir.call(function, [a, b, c])
 
+    def at_least(self, value: Value, floor: Value) -> Value:
+        """The greater of the two, but NaN where `value` is."""
+        return self.ir.select(self.ir.fcmp_ordered("<", value, floor), floor, value)
+
     def compare(self, a: Value, operator: str, b: Value) -> Value:
         return self.ir.icmp_signed(operator, integer(a), integer(b))
 
@@ -86,6 +90,16 @@ class Emitter:
         self.ir.store(self.ir.add(index, I64(step), flags=["nsw"]), slot)
         self.ir.branch(head)
         self.ir.position_at_end(end)
+
+    def blocks(self, count: Value, size: int) -> Iterator[tuple[Value, int]]:
+        """The start and length of a loop's whole blocks, then of each remainder in its branch."""
+        left = self.ir.srem(count, I64(size))
+        whole = self.ir.sub(count, left)
+        with self.loop(0, whole, size) as first:
+            yield first, size
+        for length in range(1, size):
+            with self.ir.if_then(self.compare(left, "==", length)):
+                yield whole, length
 
 
 def integer(value: Value) -> Value:

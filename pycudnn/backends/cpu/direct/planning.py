@@ -98,6 +98,11 @@ def fitting(
                 break
 
 
+def tile_count(geometry: Geometry, tile: Shape) -> int:
+    each = (ceil_div(axis.count, n) for axis, n in zip(geometry.axes, tile, strict=True))
+    return geometry.batch * math.prod(each)
+
+
 def cheapest(layouts: Iterable[SomeLayout]) -> SomeLayout | None:
     return min(layouts, key=lambda layout: layout.cycles(), default=None)
 
@@ -173,8 +178,8 @@ def axis_records(geometry: Geometry, tile: Shape, box: Box, **more: Shape) -> ND
     return records(rows)
 
 
-def common_fields(problem: ConvProblem, geometry: Geometry, tile: Tile, box: Box) -> dict[str, int]:
-    """The operands' sizes and strides, and the kernels that read and write them."""
+def operand_fields(problem: ConvProblem, geometry: Geometry, tile: Tile) -> dict[str, int]:
+    """The operands' sizes and strides, and the kernel that reads them."""
     from pycudnn.backends.cpu.direct.copies import copy
 
     unit, sums = ITEMSIZE[problem.dtype], accumulator(problem.dtype)
@@ -191,8 +196,16 @@ def common_fields(problem: ConvProblem, geometry: Geometry, tile: Tile, box: Box
         "outputs": geometry.outputs,
         "taps": geometry.taps,
         "lanewise": tile.lanewise,
+        "load": copy(problem.dtype, sums),
+    }
+
+
+def common_fields(problem: ConvProblem, geometry: Geometry, tile: Tile, box: Box) -> dict[str, int]:
+    """`operand_fields`, and what loops need that stage a box and write their sums from scratch."""
+    from pycudnn.backends.cpu.direct.copies import copy
+
+    return operand_fields(problem, geometry, tile) | {
         "box_bytes": box.nbytes,
         "box_channel": box.strides[0],
-        "load": copy(problem.dtype, sums),
-        "store": copy(sums, problem.dtype, problem != problem.plain()),
+        "store": copy(tile.dtype, problem.dtype, problem != problem.plain()),
     }

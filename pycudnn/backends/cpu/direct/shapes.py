@@ -31,16 +31,19 @@ class Tile(NamedTuple):
         vectors = ceil_div(columns % self.width or self.width, self.lanes)
         return _tile(self.dtype, vectors, self.lanewise)
 
-    def cycles(self, rows: int, terms: float, calls: int = 1) -> float:
+    def term_cycles(self, height: int) -> float:
         """Two multiply-adds or loads start in a cycle, and each sum waits four for the last."""
+        cells = height * self.vectors
+        loads: float = (cells if self.lanewise else height) + self.vectors + 1
+        if self.vectors == 1:  # a load for every multiply-add never keeps that pace
+            loads *= 1.4
+        return max(cells / 2, loads / 2, 4)
+
+    def cycles(self, rows: int, terms: float, calls: int = 1) -> float:
         total = 0.0
         for height, count in ((self.rows, rows // self.rows), (rows % self.rows, 1)):
-            cells = height * self.vectors
-            loads: float = (cells if self.lanewise else height) + self.vectors + 1
-            if self.vectors == 1:  # a load for every multiply-add never keeps that pace
-                loads *= 1.4
-            if cells:
-                total += count * (terms * max(cells / 2, loads / 2, 4) + calls * (10 + 2 * cells))
+            if cells := height * self.vectors:
+                total += count * (terms * self.term_cycles(height) + calls * (10 + 2 * cells))
         return total + 30 * calls
 
 
@@ -57,6 +60,12 @@ def tile_for_columns(dtype: str, columns: int, lanewise: bool) -> Tile:
     return _tile(dtype, min(needed, usual), lanewise)
 
 
+def tiles_for(dtype: str, columns: int, lanewise: bool) -> list[Tile]:
+    """The tiles worth weighing for a given width, those with the fewest loads first."""
+    needed = ceil_div(columns, lanes(dtype))
+    return [_tile(dtype, n, lanewise) for n in dict.fromkeys(min(n, needed) for n in (3, 4, 2))]
+
+
 def tile_for_rows(dtype: str, rows: int, columns: int) -> Tile:
     """The tile for a given height, which may be low."""
     options = (_tile(dtype, vectors, False) for vectors in (2, 3, 4, 1))
@@ -66,6 +75,11 @@ def tile_for_rows(dtype: str, rows: int, columns: int) -> Tile:
 def skip_of(axis: Axis) -> int:
     """Only every so-manyth position of the source is ever read."""
     return axis.step if axis.taps == 1 else math.gcd(axis.step, axis.spacing)
+
+
+def extent_of(axis: Axis, size: int) -> int:
+    """How many positions of the source, padding included, a tile of this size reads."""
+    return ((size - 1) * axis.step + axis.shifts[1] - axis.shifts[0]) // skip_of(axis) + 1
 
 
 def spread(nbytes: int) -> int:
@@ -85,10 +99,7 @@ def box_of(
     axes: Sequence[Axis], tile: Shape, channels: int, interleaved: bool, dtype: str, slack: int
 ) -> Box:
     """`slack` bytes past its end may be read by idle lanes."""
-    d, h, w = (
-        ((size - 1) * axis.step + axis.shifts[1] - axis.shifts[0]) // skip_of(axis) + 1
-        for axis, size in zip(axes, tile, strict=True)
-    )
+    d, h, w = (extent_of(axis, size) for axis, size in zip(axes, tile, strict=True))
     unit = ITEMSIZE[accumulator(dtype)]
     pixel = spread(channels * unit) if interleaved else unit
     channel = unit if interleaved else spread(d * h * w * unit)

@@ -25,14 +25,8 @@ def contraction(tile: Tile) -> int:
 
 def _write(tile: Tile, name: str) -> Emitter:
     e = Emitter(name, [I64] * 8)
-    count = e.arguments[2]
-    left = e.ir.srem(count, I64(tile.rows))
-    whole = e.ir.sub(count, left)
-    with e.loop(0, whole, tile.rows) as first:
-        _block(e, tile, first, tile.rows)
-    for height in range(1, tile.rows):
-        with e.ir.if_then(e.compare(left, "==", height)):
-            _block(e, tile, whole, height)
+    for first, height in e.blocks(e.arguments[2], tile.rows):
+        _block(e, tile, first, height)
     e.ir.ret_void()
     return e
 
