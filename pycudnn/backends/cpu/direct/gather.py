@@ -20,6 +20,7 @@ from pycudnn.backends.cpu.direct import planning
 from pycudnn.backends.cpu.direct.planning import GROUPS, OTHER
 from pycudnn.backends.cpu.direct.shapes import (
     LINE,
+    PANEL_BYTES,
     Tile,
     box_of,
     copy_cycles,
@@ -34,9 +35,7 @@ from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule
 from pycudnn.problems import ConvProblem
 from pycudnn.runtime.threads import run_tasks
 
-# One call of the kernel should find its vectors, and the lines that it reads, in the L1 cache.
-_PANEL_BYTES = 28 << 10
-_MOST_PLANES = 128
+_MOST_PLANES = 128  # so that the lines which one call of the kernel reads stay in the L1 cache
 
 
 def live_share(depth: Axis) -> float:
@@ -159,7 +158,7 @@ def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedu
     else:
         kernel = tile_for_columns(problem.dtype, geometry.outputs, vectors == GROUPS)
     room = planning.room_in(resources.scratch)
-    terms = min(_PANEL_BYTES, room // 4) // (kernel.width * ITEMSIZE[kernel.dtype])
+    terms = min(PANEL_BYTES, room // 4) // (kernel.width * ITEMSIZE[kernel.dtype])
     most = max(1, terms // geometry.taps)
     if swapped or not geometry.channels_last:
         most = min(most, _MOST_PLANES)

@@ -10,6 +10,7 @@ from pycudnn.backends.cpu.geometry import Axis, ceil_div, round_up
 from pycudnn.backends.cpu.machine import lanes, vector_unit
 
 LINE = 64  # bytes
+PANEL_BYTES = 28 << 10  # of vectors that a kernel can count on finding in the L1 cache
 _MOST_ROWS = 8  # each takes an address register
 
 
@@ -61,9 +62,12 @@ def tile_for_columns(dtype: str, columns: int, lanewise: bool) -> Tile:
 
 
 def tiles_for(dtype: str, columns: int, lanewise: bool) -> list[Tile]:
-    """The tiles worth weighing for a given width, those with the fewest loads first."""
-    needed = ceil_div(columns, lanes(dtype))
-    return [_tile(dtype, n, lanewise) for n in dict.fromkeys(min(n, needed) for n in (3, 4, 2))]
+    """The tiles worth weighing for a given width, the better of equals first.
+
+    Lanewise tiles are best wide, so that each position's cache lines are visited once.
+    """
+    needed, options = ceil_div(columns, lanes(dtype)), (4,) if lanewise else (3, 4, 2)
+    return [_tile(dtype, n, lanewise) for n in dict.fromkeys(min(n, needed) for n in options)]
 
 
 def tile_for_rows(dtype: str, rows: int, columns: int) -> Tile:

@@ -92,7 +92,7 @@ def build(problem: ConvProblem, layout: Layout) -> Run:
         scales, packed = (float(alpha), float(beta), floor), [-1] * workers
 
         def work(worker: int, batch: int) -> None:
-            scratch, some = workspace + worker * layout.nbytes, bounds[batch : batch + 2]
+            scratch, some = workspace + worker * layout.nbytes, (bounds[batch], bounds[batch + 1])
             packed[worker] = tasks(*arrays, scratch, packed[worker], *some, *scales)
 
         run_tasks(work, len(bounds) - 1, workers)

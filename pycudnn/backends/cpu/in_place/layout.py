@@ -8,7 +8,7 @@ from functools import cached_property
 from pycudnn.arrays.dtypes import ITEMSIZE
 from pycudnn.arrays.layouts import Shape
 from pycudnn.backends.cpu.direct import planning
-from pycudnn.backends.cpu.direct.shapes import Tile, extent_of, tiles_for
+from pycudnn.backends.cpu.direct.shapes import PANEL_BYTES, Tile, extent_of, tiles_for
 from pycudnn.backends.cpu.geometry import Geometry, ceil_div
 from pycudnn.backends.cpu.in_place.segments import Segment, segments_of
 from pycudnn.backends.cpu.method import SMALL_CALL, Resources
@@ -67,7 +67,8 @@ class Layout:
         for tile, panels in ((kernel, whole), (kernel.narrowed(g.outputs), left > 0)):
             # Each piece ends in a tile that is about half empty.
             taps = products / tile.rows + piece_taps / 2
-            run = tile.term_cycles(tile.rows) * g.inputs + (0 if tile.lanewise else 2)
+            streaming = 0.15 * tile.vectors if self.panel_bytes > PANEL_BYTES else 0
+            run = (tile.term_cycles(tile.rows) + streaming) * g.inputs + (0 if tile.lanewise else 2)
             ends = positions * (tile.vectors + 2) + 30 * (pieces + positions / CHUNK)
             total += g.groups * panels * (taps * run + ends)
         return total
