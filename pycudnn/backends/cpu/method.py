@@ -8,11 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycudnn.backends.base import Run
+from pycudnn.backends.cpu.geometry import ceil_div
 from pycudnn.problems import ConvProblem
 from pycudnn.runtime.threads import Work, run_tasks, serial_blas
 
 # Estimated cycles below which waking a worker costs more than it saves.
 SMALL_CALL = 400_000
+_WAKING = 150_000
+_LAG = 0.15  # threads seldom keep pace, so this much of the last task is run alone
+
+
+def shared_cycles(task: float, tasks: int, workers: int) -> float:
+    """The elapsed cycles of equal tasks."""
+    if workers == 1:
+        return task * tasks
+    return task * (ceil_div(tasks, workers) + _LAG) + _WAKING
 
 
 class Resources(NamedTuple):

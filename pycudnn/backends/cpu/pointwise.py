@@ -9,7 +9,14 @@ from pycudnn.arrays.dtypes import HALVES
 from pycudnn.backends.base import Run
 from pycudnn.backends.cpu.geometry import ceil_div, geometry_of
 from pycudnn.backends.cpu.machine import multiply_adds_per_cycle
-from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule, finish, run_numpy_tasks
+from pycudnn.backends.cpu.method import (
+    SMALL_CALL,
+    Resources,
+    Schedule,
+    finish,
+    run_numpy_tasks,
+    shared_cycles,
+)
 from pycudnn.problems import ConvProblem
 
 _CYCLES_PER_CALL = 100_000  # in the interpreter
@@ -24,12 +31,15 @@ def schedule(problem: ConvProblem, resources: Resources) -> Schedule | None:
     if problem.direction == "backward_filter" and geometry.axes[0].result > 1:
         return None
     elements = sum(spec.size for spec in problem.tensors.values())
-    cycles = 0.55 * problem.flops / multiply_adds_per_cycle(problem.dtype) + 1.2 * elements
+    # The threads of a filter's product share its long side, so each copies all of one operand.
+    per_flop, per_element = (0.56, 2) if problem.direction == "backward_filter" else (0.48, 1.3)
+    cycles = per_flop * problem.flops / multiply_adds_per_cycle(problem.dtype)
+    cycles += per_element * elements
     cycles += (problem.bias + bool(problem.activation)) * problem.results[0].size
     workers = resources.threads if cycles > SMALL_CALL else 1
     tasks = workers * ceil_div(int(cycles) + 1, workers * _CYCLES_PER_TASK)
     build = partial(_build, problem, tasks, workers, cycles <= SMALL_CALL)
-    return Schedule(cycles / workers + _CYCLES_PER_CALL, 0, build)
+    return Schedule(shared_cycles(cycles / tasks, tasks, workers) + _CYCLES_PER_CALL, 0, build)
 
 
 def _build(problem: ConvProblem, tasks: int, workers: int, small: bool) -> Run:

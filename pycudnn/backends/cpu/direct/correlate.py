@@ -29,7 +29,7 @@ from pycudnn.backends.cpu.direct.shapes import (
 )
 from pycudnn.backends.cpu.direct.toolchain import compiler
 from pycudnn.backends.cpu.geometry import Geometry, ceil_div, round_up
-from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule
+from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule, shared_cycles
 from pycudnn.problems import ConvProblem
 from pycudnn.runtime.threads import run_tasks
 
@@ -108,7 +108,7 @@ class Layout:
             sums = self.outputs // kernel.width * kernel.cycles(rows, pixels, chunks)
             if self.outputs % kernel.width:
                 sums += kernel.narrowed(self.outputs).cycles(rows, pixels, chunks)
-        return sums + 2 * pixels
+        return 1.15 * sums
 
     def _tile_cycles(self) -> float:
         g, last = self.geometry, self.geometry.channels_last
@@ -119,14 +119,15 @@ class Layout:
         gaps = skip_of(g.axes[2]) > 1
         staging = copy_cycles(self.box.shape, whole, last, self.interleaved != last, gaps)
         whole = (g.groups * g.outputs, *(axis.result for axis in g.axes))
-        packing = copy_cycles((self.outputs, *self.tile), whole, last, not (last or self.swapped))
-        return staging + packing + self.summing_cycles() + 500
+        panel = min(self.panel, self.outputs)
+        packing = copy_cycles((panel, *self.tile), whole, last, not (last or self.swapped))
+        return staging + self.outputs / panel * packing + self.summing_cycles() + 250
 
     @cached_property
     def _sharing(self) -> tuple[float, int, int]:
         """The cycles, the workers and the parts that each block's positions are split into."""
         blocks, tiles, each = self.blocks, self.tiles, self._tile_cycles()
-        writing = self.outputs * (self.inputs * self.geometry.taps + 60)
+        writing = self.outputs * (0.3 * self.inputs * self.geometry.taps + 60)
         serial = blocks * (tiles * each + writing)
         threads = self.resources.threads
         if serial < SMALL_CALL or threads == 1:
@@ -136,9 +137,7 @@ class Layout:
         for splits in {1, max(1, most), max(1, min(most, threads // math.gcd(threads, blocks)))}:
             task = ceil_div(tiles, splits) * each + (writing if splits == 1 else 0)
             merging = 0 if splits == 1 else blocks * (writing + splits * self.sums_bytes / 16)
-            # Threads seldom keep pace, so the last task is partly run alone.
-            rounds = ceil_div(blocks * splits, threads) + 0.1
-            cycles = task * rounds + merging + SMALL_CALL / 2
+            cycles = shared_cycles(task, blocks * splits, threads) + merging
             options.append((cycles, min(threads, blocks * splits), splits))
         return min(options)
 

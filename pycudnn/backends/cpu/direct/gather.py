@@ -31,7 +31,7 @@ from pycudnn.backends.cpu.direct.shapes import (
 )
 from pycudnn.backends.cpu.direct.toolchain import compiler
 from pycudnn.backends.cpu.geometry import Axis, Geometry, ceil_div, round_up
-from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule
+from pycudnn.backends.cpu.method import SMALL_CALL, Resources, Schedule, shared_cycles
 from pycudnn.problems import ConvProblem
 from pycudnn.runtime.threads import run_tasks
 
@@ -109,7 +109,6 @@ class Layout:
             sums = (
                 self.sums_strides[0] // self.reach * kernel.cycles(self.outputs, terms, self.phases)
             )
-            sums *= 1.08  # for vectors that straddle cache lines
         else:
             sums = self.outputs // kernel.width * kernel.cycles(h * w, terms, self.phases)
             if self.outputs % kernel.width:
@@ -127,13 +126,13 @@ class Layout:
         gaps = skip_of(g.axes[2]) > 1
         staging = copy_cycles(self.box.shape, whole, last, self.interleaved != last, gaps)
         short_runs = g.axes[0].transposed and not last and g.taps == 2
-        packing = self.outputs * (weights * (0.5 if self.swapped else 2 if short_runs else 1) + 20)
+        packing = self.outputs * (weights * (2 if self.swapped or short_runs else 1) + 5)
         whole = (g.groups * g.outputs, *(axis.result for axis in g.axes))
         gaps = self.swapped and g.axes[2].period > 1
         writing = copy_cycles(
             (self.outputs, *self.extents), whole, last, self.swapped == last, gaps
         )
-        return g.inputs / self.inputs * (staging + packing + self.summing_cycles()) + writing + 500
+        return g.inputs / self.inputs * (staging + packing + self.summing_cycles()) + writing + 250
 
     @property
     def workers(self) -> int:
@@ -141,9 +140,7 @@ class Layout:
         return 1 if small else min(self.threads, self.tasks)
 
     def cycles(self) -> float:
-        workers = self.workers
-        waking = SMALL_CALL / 2 if workers > 1 else 0
-        return self._task_cycles * ceil_div(self.tasks, workers) + waking
+        return shared_cycles(self._task_cycles, self.tasks, self.workers)
 
 
 def schedule(vectors: str, problem: ConvProblem, resources: Resources) -> Schedule | None:

@@ -49,6 +49,16 @@ class Emitter:
     def store(self, value: Value, address: Value, *offsets: Value) -> None:
         self.ir.store(value, self.pointer(address, value.type, *offsets), align=1)
 
+    def prefetch(self, address: Value, *offsets: Value) -> None:
+        """Start to bring a line into the cache. The address need not be valid."""
+        given = [self.pointer(address, ir.IntType(8), *offsets), I32(0), I32(2), I32(1)]
+        self._intrinsic("llvm.prefetch.p0", ir.VoidType(), given)
+
+    def _intrinsic(self, name: str, result: Any, given: Sequence[Value]) -> Value:
+        kind = ir.FunctionType(result, [value.type for value in given])
+        function = self.module.globals.get(name) or ir.Function(self.module, kind, name)
+        return self.ir.call(function, given)
+
     def variable(self, value: Value) -> Value:
         """A slot that the optimiser turns into a register."""
         with self.ir.goto_entry_block():
@@ -65,10 +75,7 @@ class Emitter:
 
     def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
         name = f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}"
-        function = self.module.globals.get(name) or ir.Function(
-            self.module, ir.FunctionType(a.type, [a.type] * 3), name
-        )
-        return self.ir.call(function, [a, b, c])
+        return self._intrinsic(name, a.type, [a, b, c])
 
     def at_least(self, value: Value, floor: Value) -> Value:
         """The greater of the two, but NaN where `value` is."""

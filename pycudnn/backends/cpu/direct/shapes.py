@@ -11,6 +11,7 @@ from pycudnn.backends.cpu.machine import lanes, vector_unit
 
 LINE = 64  # bytes
 PANEL_BYTES = 28 << 10  # of vectors that a kernel can count on finding in the L1 cache
+_CACHED_ELEMENTS = 1 << 21  # an operand with more comes from main memory
 _MOST_ROWS = 8  # each takes an address register
 
 
@@ -35,16 +36,16 @@ class Tile(NamedTuple):
     def term_cycles(self, height: int) -> float:
         """Two multiply-adds or loads start in a cycle, and each sum waits four for the last."""
         cells = height * self.vectors
-        loads: float = (cells if self.lanewise else height) + self.vectors + 1
+        loads: float = (1.4 * cells if self.lanewise else height) + self.vectors + 1
         if self.vectors == 1:  # a load for every multiply-add never keeps that pace
-            loads *= 1.4
+            loads *= 1.15
         return max(cells / 2, loads / 2, 4)
 
     def cycles(self, rows: int, terms: float, calls: int = 1) -> float:
         total = 0.0
         for height, count in ((self.rows, rows // self.rows), (rows % self.rows, 1)):
             if cells := height * self.vectors:
-                total += count * (terms * self.term_cycles(height) + calls * (10 + 2 * cells))
+                total += count * (terms * self.term_cycles(height) + calls * (2 + 1.25 * cells))
         return total + 30 * calls
 
 
@@ -123,7 +124,12 @@ def copy_cycles(shape: Shape, whole: Shape, last: bool, turned: bool, gaps: bool
         run *= shape[axis]
         if shape[axis] < whole[axis]:
             break
-    one_by_one = (gaps and not last) or (turned and shape[0] < 4)
-    each = 1.5 if one_by_one else 0.5 if turned else 0.2
-    row = shape[0] if last else shape[3]
-    return size * (each + 0.3 + 5 / max(row, 4) + 80 / run) + 100
+    if gaps and not last:  # moved one by one
+        each = 5 if turned else 3.5
+    else:
+        each = 1 if not turned else 3.5 if shape[0] < 4 else 1.25
+    # Each row starts the kernel's loop again, and each run starts with a miss in the cache.
+    each += 2.5 / max(shape[0] if last else shape[3], 4) + 16 / max(run, 16) + 1 / run
+    if math.prod(whole) > _CACHED_ELEMENTS:
+        each += 4 / math.sqrt(max(run, 8))
+    return size * each + 100

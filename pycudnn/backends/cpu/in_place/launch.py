@@ -1,12 +1,16 @@
 """Turning a layout into the parameters of the loops, and running them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from pycudnn.arrays.dtypes import ITEMSIZE
 from pycudnn.backends.base import Run
 from pycudnn.backends.cpu.direct import planning
+from pycudnn.backends.cpu.direct.shapes import LINE
 from pycudnn.backends.cpu.direct.toolchain import compiler
 from pycudnn.backends.cpu.geometry import ceil_div
 from pycudnn.backends.cpu.in_place.layout import CHUNK, Layout
@@ -57,10 +61,22 @@ def _axes_and_segments(layout: Layout) -> tuple[list[Fields], list[Fields]]:
     return axes, segments
 
 
+def _new_lines(layout: Layout) -> list[int]:
+    """The offsets of the cache lines that a position reads and those before it in a tile do not."""
+    geometry, unit, offsets = layout.geometry, ITEMSIZE[layout.geometry.dtype], []
+    for axis, size in zip(geometry.axes, layout.tile, strict=True):
+        shifts = {shift for phase in axis.phases for shift in phase.shifts}
+        new = [shift for shift in shifts if size == 1 or shift > max(shifts) - axis.step]
+        offsets.append([shift * axis.source_stride * unit for shift in new])
+    offsets.append(list(range(0, layout.channels * unit, LINE)))
+    return sorted({sum(each) // LINE * LINE for each in itertools.product(*offsets)})
+
+
 def build(problem: ConvProblem, layout: Layout) -> Run:
     geometry, kernel, fused = layout.geometry, layout.kernel, problem != problem.plain()
     last, left = kernel.narrowed(geometry.outputs), geometry.outputs % kernel.width
     axes, segments = map(planning.records, _axes_and_segments(layout))
+    lines = np.array(_new_lines(layout), np.int64)
     with compiler():
         from pycudnn.backends.cpu.in_place import loops
         from pycudnn.backends.cpu.in_place.tiles import convolution
@@ -75,6 +91,9 @@ def build(problem: ConvProblem, layout: Layout) -> Run:
             "last_panel": last.width,
             "panel_bytes": layout.panel_bytes,
             "chunk": CHUNK,
+            "lines": lines.ctypes.data,
+            "line_count": lines.size,
+            "share": ceil_div(lines.size, ceil_div(layout.outputs, kernel.width)),
             "tiles": layout.tiles,
             "output_block": layout.outputs,
             "output_blocks": ceil_div(geometry.outputs, layout.outputs),
@@ -97,4 +116,5 @@ def build(problem: ConvProblem, layout: Layout) -> Run:
 
         run_tasks(work, len(bounds) - 1, workers)
 
+    vars(run)["tables"] = lines  # the plan holds only its address
     return run

@@ -8,16 +8,17 @@ from functools import cached_property
 from pycudnn.arrays.dtypes import ITEMSIZE
 from pycudnn.arrays.layouts import Shape
 from pycudnn.backends.cpu.direct import planning
-from pycudnn.backends.cpu.direct.shapes import PANEL_BYTES, Tile, extent_of, tiles_for
+from pycudnn.backends.cpu.direct.shapes import LINE, PANEL_BYTES, Tile, extent_of, tiles_for
 from pycudnn.backends.cpu.geometry import Geometry, ceil_div
 from pycudnn.backends.cpu.in_place.segments import Segment, segments_of
-from pycudnn.backends.cpu.method import SMALL_CALL, Resources
+from pycudnn.backends.cpu.method import SMALL_CALL, Resources, shared_cycles
 
 # Rows that all panels visit before the next ones, so that the source is fetched at an even pace.
-CHUNK = 48
+CHUNK = 24
 _POSITIONS = (1024, 256, 64)  # in a tile
 _MOST_CLASSES = 2048  # of positions with the same taps; each task looks through them all
 _MOST_TAPS = 64  # along an axis, beyond which its edges fall apart into single positions
+_BYTES_PER_CYCLE = 8
 _CACHED_BYTES = 512 << 10  # of a tile's window, which its next slice should still find
 
 
@@ -35,6 +36,7 @@ class Layout:
     ) -> None:
         self.geometry, self.segments, self.kernel = geometry, segments, kernel
         self.threads, self.outputs, self.tile = threads, outputs, tile
+        self.channels = outputs if kernel.lanewise else geometry.inputs  # that a task reads
         self.panel_bytes = _panel_bytes(geometry, kernel)
         self.parts = planning.offsets(
             packed=ceil_div(outputs, kernel.width) * self.panel_bytes,
@@ -62,14 +64,17 @@ class Layout:
     def _summing_cycles(self) -> float:
         g, kernel = self.geometry, self.kernel
         positions, pieces, products, piece_taps = self._counts()
-        total: float = self.blocks * (3 * positions + 60 * pieces + 3 * piece_taps)
+        total: float = self.blocks * (2 * positions + 60 * pieces + 3 * piece_taps)
         whole, left = divmod(g.outputs, kernel.width)
         for tile, panels in ((kernel, whole), (kernel.narrowed(g.outputs), left > 0)):
-            # Each piece ends in a tile that is about half empty.
-            taps = products / tile.rows + piece_taps / 2
-            streaming = 0.15 * tile.vectors if self.panel_bytes > PANEL_BYTES else 0
-            run = (tile.term_cycles(tile.rows) + streaming) * g.inputs + (0 if tile.lanewise else 2)
-            ends = positions * (tile.vectors + 2) + 30 * (pieces + positions / CHUNK)
+            if tile.lanewise:  # whose vectors straddle cache lines
+                run = 1.25 * tile.term_cycles(tile.rows)
+            else:  # which, unrolled, has no table to read for each term
+                streaming = 0.15 * tile.vectors if self.panel_bytes > PANEL_BYTES else 0
+                run = (0.85 * tile.term_cycles(tile.rows) + streaming) * g.inputs + 2
+            # Each piece ends in a tile that is partly empty, and slow for its size.
+            taps = products / tile.rows + 0.75 * piece_taps
+            ends = 1.25 * positions * (tile.vectors + 2) + 30 * (pieces + positions / CHUNK)
             total += g.groups * panels * (taps * run + ends)
         return total
 
@@ -78,34 +83,33 @@ class Layout:
         d, h, w = (
             min(extent_of(axis, n), axis.source) for axis, n in zip(g.axes, self.tile, strict=True)
         )
-        channels = self.outputs if self.kernel.lanewise else g.inputs
         reach = extent_of(g.axes[0], 1)
-        if reach * h * w * channels * unit > _CACHED_BYTES:
+        if reach * h * w * self.channels * unit > _CACHED_BYTES:
             d = self.tile[0] * reach
-        read = self.tasks * d * h * w * channels
-        written = g.batch * g.groups * g.outputs * math.prod(axis.result for axis in g.axes)
-        return unit * (read + written) / 10
+        # Reading only some of a position's channels brings their neighbours along.
+        partly = self.channels < (g.outputs if self.kernel.lanewise else g.groups * g.inputs)
+        read = self.tasks * d * h * w * (self.channels * unit + 3 * LINE * partly)
+        written = g.batch * g.groups * g.outputs * math.prod(axis.result for axis in g.axes) * unit
+        return (read + written) / _BYTES_PER_CYCLE
 
     @cached_property
-    def _work(self) -> tuple[float, float]:
-        """The cycles of all tasks, and of packing one block."""
-        packing = self.outputs * (self.geometry.inputs * self.geometry.taps + 20)
-        return self._summing_cycles() + self._memory_cycles(), packing
+    def _task_cycles(self) -> float:
+        return (self._summing_cycles() + self._memory_cycles()) / self.tasks
+
+    @property
+    def _packing_cycles(self) -> float:
+        return self.outputs * (self.geometry.inputs * self.geometry.taps + 5)
 
     @property
     def workers(self) -> int:
-        tasks, packing = self._work
-        small = tasks + self.blocks * packing < SMALL_CALL
+        small = self.tasks * self._task_cycles + self.blocks * self._packing_cycles < SMALL_CALL
         return 1 if small else min(self.threads, self.tasks)
 
     def cycles(self) -> float:
-        (tasks, packing), workers = self._work, self.workers
-        if workers == 1:
-            return tasks + self.blocks * packing
-        # Threads seldom keep pace, so the last task is partly run alone.
-        rounds = ceil_div(self.tasks, workers) + 0.2
-        packs = min(rounds, self.blocks * workers, self.blocks / workers + 2, self.blocks)
-        return tasks / self.tasks * rounds + packs * packing + SMALL_CALL / 2
+        # A thread packs its own share of the blocks, and those where its runs of tasks begin.
+        workers = self.workers
+        packs = min(ceil_div(self.tasks, workers), self.blocks / workers + 2, self.blocks)
+        return shared_cycles(self._task_cycles, self.tasks, workers) + packs * self._packing_cycles
 
 
 def _panel_bytes(geometry: Geometry, kernel: Tile) -> int:
@@ -113,11 +117,12 @@ def _panel_bytes(geometry: Geometry, kernel: Tile) -> int:
 
 
 def _tiles(geometry: Geometry) -> Iterator[Shape]:
-    """Whole lines if they fit, in one slice or in several that share their neighbours."""
+    """As wide as can be, and also several deep or high where taps reach into those neighbours."""
     depth, height, width = (axis.count for axis in geometry.axes)
-    for positions, slices in itertools.product(_POSITIONS, (1, 8)):
-        w = planning.even_block(width, positions // min(slices, depth))
-        h = planning.even_block(height, positions // min(slices, depth) // w)
+    deep, high = ({1, min(axis.count, 8 if axis.taps > 1 else 1)} for axis in geometry.axes[:2])
+    for positions, slices, lines in itertools.product(_POSITIONS, deep, high):
+        w = planning.even_block(width, positions // (slices * lines))
+        h = planning.even_block(height, positions // (slices * w))
         yield planning.even_block(depth, positions // (h * w)), h, w
 
 

@@ -88,18 +88,17 @@ def _sum_rows(
         _fill_taps(last_taps, d, h, w, plan.inputs * plan.last_panel * plan.unit)
     for first in range(0, count, plan.chunk):
         rows, height = scratch + plan.rows + 16 * first, min(plan.chunk, count - first)
-        weights = scratch + plan.packed
+        following = min(plan.chunk, count - first - height)
+        later = rows + 16 * following if following else 0
+        weights, line = scratch + plan.packed, 0
         for panel in range(0, outputs, plan.panel):
             whole, at = panel + plan.panel <= outputs, panel * plan.unit
             kernel, taps = (plan.kernel, whole_taps) if whole else (plan.last_kernel, last_taps)
-            source, result, bias = (
-                ends[0] + plan.lanewise * at,
-                ends[1] + at,
-                scratch + plan.bias + at,
-            )
-            addresses = source, rows, height, weights, taps, n, w.run, result, bias
-            call(kernel, addresses + scales)
-            weights += plan.panel_bytes
+            source, bias = ends[0] + plan.lanewise * at, scratch + plan.bias + at
+            addresses = source, rows, height, weights, taps, n, w.run, ends[1] + at, bias
+            ahead = later, ends[0], plan.lines + 8 * line, min(plan.share, plan.line_count - line)
+            call(kernel, addresses + ahead + scales)
+            weights, line = weights + plan.panel_bytes, line + plan.share
 
 
 @entry

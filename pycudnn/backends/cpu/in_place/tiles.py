@@ -1,7 +1,7 @@
 """The kernel that sums a tile of results in registers and writes it where it belongs.
 
     convolve(source, rows, row_count, weights, taps, tap_count, run, result, bias,
-             alpha, beta, floor)
+             later_rows, window, lines, line_count, alpha, beta, floor)
 
 `rows` and `taps` are tables of int64 pairs of byte offsets. For every row (r, s) and column j:
 
@@ -10,6 +10,9 @@
 over the taps (a, b) and the `run` bytes of inputs i. A lanewise kernel has no run, and reads
 `source[r + a + j]`. A fused one writes `max(alpha * sum + bias[j] + beta * result, floor)`.
 Nothing past the last column is touched in the source or the result.
+
+The hardware does not foresee these strides. So for each of `later_rows`, unless that is null, the
+kernel prefetches its results, and `window[r + line]` for each int64 in `lines`.
 """
 
 from functools import partial
@@ -18,7 +21,7 @@ from llvmlite import ir
 
 from pycudnn.arrays.dtypes import ITEMSIZE
 from pycudnn.backends.cpu.direct.native import DOUBLE, I64, SUM_TYPES, Emitter, Value, address_of
-from pycudnn.backends.cpu.direct.shapes import Tile
+from pycudnn.backends.cpu.direct.shapes import LINE, Tile
 
 _UNROLL = 4
 
@@ -29,7 +32,7 @@ def convolution(tile: Tile, columns: int, fused: bool) -> int:
 
 
 def _write(tile: Tile, columns: int, fused: bool, name: str) -> Emitter:
-    e = Emitter(name, [I64] * 9 + [DOUBLE] * 3)
+    e = Emitter(name, [I64] * 13 + [DOUBLE] * 3)
     for first, height in e.blocks(e.arguments[2], tile.rows):
         _Block(e, tile, columns, first, height).write(fused)
     e.ir.ret_void()
@@ -53,6 +56,7 @@ class _Block:
     def write(self, fused: bool) -> None:
         e = self.e
         source, rows, _, weights, taps, tap_count, run, result = e.arguments[:8]
+        self._look_ahead()
         starts = [e.offset(source, self._entry(rows, self.first, i)) for i in range(self.height)]
         with e.loop(0, tap_count) as tap:
             a, b = self._entry(taps, tap), e.offset(weights, self._entry(taps, tap, side=1))
@@ -69,6 +73,21 @@ class _Block:
         else:
             for (i, j), value in sums.items():
                 self._store(value, targets[i], j)
+
+    def _look_ahead(self) -> None:
+        e, result = self.e, self.e.arguments[7]
+        later, window, lines, line_count = e.arguments[9:13]
+        with e.ir.if_then(e.compare(later, "!=", 0)):
+            starts = []
+            for i in range(self.height):
+                starts.append(e.offset(window, self._entry(later, self.first, i)))
+                target = e.offset(result, self._entry(later, self.first, i, 1))
+                for line in range(0, self.tile.width * self.unit, LINE):
+                    e.prefetch(target, line)
+            with e.loop(0, line_count) as k:
+                line = e.load(I64, lines, e.ir.shl(k, I64(3)))
+                for start in starts:
+                    e.prefetch(start, line)
 
     def _entry(self, table: Value, index: Value, later: int = 0, side: int = 0) -> Value:
         return self.e.load(I64, table, self.e.ir.shl(index, I64(4)), 16 * later + 8 * side)
@@ -102,7 +121,7 @@ class _Block:
             e.ir.store(e.multiply_add(lefts[i], rights[j], e.ir.load(total)), total)
 
     def _finish(self, sums: dict[tuple[int, int], Value], targets: list[Value]) -> None:
-        e, (bias, *scales) = self.e, self.e.arguments[8:]
+        e, bias, scales = self.e, self.e.arguments[8], self.e.arguments[13:]
         alpha, beta, floor = (
             e.splat(e.ir.fptrunc(value, self.element), self.tile.lanes) for value in scales
         )

@@ -11,6 +11,8 @@ from pycudnn.backends.cpu.method import Resources, Schedule
 from pycudnn.backends.cpu.winograd import patches
 from pycudnn.problems import ConvProblem
 
+_STREAMING = 1.5  # products read from a far cache, and also keep their sums there
+
 
 class _Layout(correlate.Layout):
     always_interleaved = True
@@ -50,7 +52,7 @@ class _Layout(correlate.Layout):
         if self.outputs % kernel.width:
             products += kernel.narrowed(self.outputs).cycles(rows, cut.total, 2)
         transforms = cut.cycles(cut.source_vectors + vectors * (cut.total + rows / self.tiles))
-        return patches.STREAMING * cut.points * products + transforms
+        return _STREAMING * cut.points * products + transforms
 
     def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut:
         from pycudnn.backends.cpu.winograd.correlate_loops import run

@@ -14,6 +14,7 @@ from pycudnn.backends.cpu.method import Resources, Schedule
 from pycudnn.backends.cpu.winograd import patches
 from pycudnn.problems import ConvProblem
 
+_STREAMING = 1.1  # products read from a far cache, unlike those of the direct kernels
 _TERMS = (192, 96, 24)  # of one product: as many as fit
 
 
@@ -54,8 +55,8 @@ class _Layout(gather.Layout):
         if self.outputs % kernel.width:
             products += kernel.narrowed(self.outputs).cycles(cut.total, terms)
         results = cut.total * self.inputs / g.inputs
-        transforms = cut.cycles(cut.source_vectors + vectors * (weights / 2 + results))
-        return patches.STREAMING * cut.points * products + transforms
+        transforms = cut.cycles(cut.source_vectors + vectors * (1.5 * weights + results))
+        return _STREAMING * cut.points * products + transforms
 
     def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut:
         from pycudnn.backends.cpu.winograd.gather_loops import run

@@ -11,9 +11,7 @@ from pycudnn.backends.cpu.direct.planning import SomeLayout
 from pycudnn.backends.cpu.direct.shapes import Box, Tile, spread
 from pycudnn.backends.cpu.geometry import Geometry, ceil_div, round_up
 
-# Products read their operands from a far cache, unlike those of the direct kernels.
-STREAMING = 1.2
-_CYCLES_PER_POINT = 7  # to transform one vector, and to store it far away
+_CYCLES_PER_POINT = 4.6  # to transform one vector, and to store it far away
 _MOST_PATCHES = 512  # in a tile; more save nothing and only crowd the cache
 
 
