@@ -11,7 +11,7 @@ from pycudnn.arrays.layouts import Shape
 from pycudnn.arrays.view import HOST, View
 from pycudnn.errors import OutOfMemoryError
 from pycudnn.runtime import driver
-from pycudnn.runtime.cpu import CPU
+from pycudnn.runtime.cpu import CPU, prefer_huge_pages
 from pycudnn.runtime.device import Device
 from pycudnn.runtime.streams import DEFAULT, stream_handle
 
@@ -54,7 +54,10 @@ class _Torch(Library):
             tensor = torch.empty_strided(shape, steps, dtype=getattr(torch, dtype), device=place)
         except RuntimeError as error:
             raise OutOfMemoryError(f"cannot allocate an array of shape {shape}: {error}") from error
-        return tensor, tensor.data_ptr()
+        ptr = tensor.data_ptr()
+        if ordinal == HOST:
+            prefer_huge_pages(ptr, tensor.nbytes)
+        return tensor, ptr
 
 
 class _Cupy(Library):
