@@ -8,7 +8,6 @@ import torch
 
 from pycudnn.arrays.dtypes import FLOATS, ROUNDOFF, accumulator
 from pycudnn.arrays.layouts import LAYOUTS
-from pycudnn.arrays.view import host_array
 from pycudnn.backends import cpu
 from pycudnn.backends.cpu import catalogue, machine, winograd
 from pycudnn.backends.cpu.direct import planning, shapes
@@ -16,81 +15,17 @@ from pycudnn.errors import ArgumentError, NoAlgorithmError
 from pycudnn.problems import BiasProblem, ConvProblem, Limits
 from pycudnn.problems.conv import DIRECTIONS, MODES
 from pycudnn.runtime.cpu import CPU
+from tests.support.cpu_candidates import (
+    ROOMY,
+    assert_same,
+    check,
+    compute,
+    convolve,
+    eighths,
+    offered,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-
-ROOMY = 1 << 30
-GUARD = 256
-
-
-def offered(problem, workspace=ROOMY):
-    return list(cpu.candidates(problem, CPU, Limits(workspace=workspace)))
-
-
-def fenced(nbytes, skew=0):
-    """Memory full of NaNs, with more of them on both sides, and the address of its middle."""
-    buffer = CPU.allocate(nbytes + 2 * GUARD + skew)
-    buffer.owner[:] = 0xFF
-    return buffer.owner[skew:], buffer.ptr + GUARD + skew
-
-
-def compute(candidate, problem, operands, old=None, alpha=1.0, beta=0.0):
-    """Run on arrays that are only element-aligned, and check that nothing else is written."""
-    specs = [*problem.operands.values(), *problem.results]
-    blocks = [fenced(spec.nbytes, spec.nbytes // spec.size) for spec in specs]
-    for spec, (_, ptr), values in zip(specs, blocks, [*operands, old], strict=True):
-        if values is not None:
-            host_array(ptr, spec)[...] = values
-    scratch = fenced(candidate.workspace_bytes)
-    candidate.build()(tuple(ptr for _, ptr in blocks), scratch[1], 0, alpha, beta)
-    for memory, _ in (blocks[-1], scratch):
-        assert (memory[:GUARD] == 0xFF).all() and (memory[-GUARD:] == 0xFF).all()
-    return host_array(blocks[-1][1], specs[-1]).astype(np.float64)
-
-
-def convolve(problem, first, second):
-    given = dict(zip(problem.roles, map(torch.from_numpy, (first, second)), strict=False))
-    wanted = problem.roles[2]
-    given[wanted] = torch.zeros(problem.result_shape, dtype=torch.float64, requires_grad=True)
-    x = torch.nn.functional.pad(given["x"], [n for pair in problem.padding[::-1] for n in pair])
-    w = given["w"].flip(list(range(2, x.ndim))) if problem.mode == "convolution" else given["w"]
-    function = getattr(torch.nn.functional, f"conv{problem.rank}d")
-    y = function(x, w, None, problem.stride, 0, problem.dilation, problem.groups)
-    return (y if wanted == "y" else torch.autograd.grad(y, given[wanted], given["y"])[0]).detach()
-
-
-def eighths(rng, shape):
-    """Values that every type holds, and whose sums are exact in float32."""
-    return rng.integers(-8, 9, shape) / 8
-
-
-def assert_same(found, expected, candidate, problem):
-    """Exactly, but for the one transform whose factors are not powers of two."""
-    message = f"{candidate.algorithm} on {problem}"
-    if "winograd4" not in candidate.algorithm:
-        return np.testing.assert_array_equal(found, expected, message)
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    allowed = 128 * ROUNDOFF[accumulator(problem.dtype)] * largest
-    np.testing.assert_allclose(found, expected, 2 * ROUNDOFF[problem.dtype], allowed, True, message)
-
-
-def check(problem, limits=(ROOMY,), seed=0):
-    rng = np.random.default_rng(seed)
-    operands = [eighths(rng, spec.shape) for spec in problem.operands.values()]
-    alpha, beta = (-0.5, [0.0, 2.0][seed % 3 > 0]) if problem.scaled else (1.0, 0.0)
-    old = eighths(rng, problem.result_shape) if beta else None
-    expected = alpha * convolve(problem, *operands[:2]).numpy() + (beta * old if beta else 0)
-    if problem.bias:
-        expected += operands[2].reshape(-1, *[1] * problem.rank)
-    if problem.activation:
-        expected = np.maximum(expected, 0)
-    rounded = torch.from_numpy(expected).to(getattr(torch, problem.dtype)).double().numpy()
-    for limit in limits:
-        assert offered(problem, limit)
-        for candidate in offered(problem, limit):
-            assert candidate.workspace_bytes <= limit
-            found = compute(candidate, problem, operands, old, alpha, beta)
-            assert_same(found, rounded, candidate, problem)
 
 
 def random_problem(seed):
@@ -153,7 +88,7 @@ def winograd_problem(seed):
 
 
 def transforms(problem, workspace=ROOMY):
-    return [each for each in offered(problem, workspace) if "winograd" in each.algorithm]
+    return offered(problem, workspace, "winograd")
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -357,6 +292,10 @@ def test_other_vector_units(unit, monkeypatch):
         check(random_problem(seed), (ROOMY, 0), seed)
     for seed in range(200, 204):
         check(winograd_problem(seed), seed=seed)
+    for outputs, groups in ((70, 1), (5, 1), (70, 70), (3, 3)):
+        sizes = {"input_shape": (1, groups, 9, 11), "weight_shape": (outputs, 1, 3, 3)}
+        problem = ConvProblem(**sizes, groups=groups, layout="channels_last", scaled=True)
+        check(problem, seed=1, method="in_place")
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
