@@ -27,7 +27,7 @@ class Pass(NamedTuple):
     ratio: float
     flops_per_second: float
     bytes_per_second: float
-    untuned: float | None  # the default's time over the fastest's, in the layout where it is worst
+    untuned: list[float]  # the default's time over the tuned plan's, in each layout
     dense: bool
 
 
@@ -47,20 +47,14 @@ def layers_of(rows: list[dict[str, Any]], workload: str) -> Layers:
         problem = problems[name]
         if problem.flops != twins[0]["details"]["flops"]:
             raise ValueError(f"{name} was not measured at batch 1")
-        losses = filter(None, (_loss(row["details"]["trials"]) for row in twins))
         layers[name][direction] = Pass(
             theirs / ours,
             problem.flops / ours,
             sum(spec.nbytes for spec in problem.tensors.values()) / ours,
-            max(losses, default=None),
+            [row["details"]["untuned"] for row in twins if "untuned" in row["details"]],
             _dense(problem),
         )
     return layers
-
-
-def _loss(trials: list[dict[str, Any]]) -> float | None:
-    guesses = [trial["seconds"] for trial in trials if trial["first_guess"]]
-    return guesses[0] / trials[0]["seconds"] if guesses else None
 
 
 def _dense(problem: ConvProblem) -> bool:
@@ -81,7 +75,7 @@ def markdown(layers: Layers, gemm: float, bandwidth: float) -> str:
         title: [layer[direction] for layer in layers.values() if direction in layer]
         for direction, title in PASSES.items()
     }
-    tuned = [each.untuned for group in groups.values() for each in group if each.untuned]
+    tuned = [loss for group in groups.values() for each in group for loss in each.untuned]
     groups["Forward, dense 3x3x3"] = [each for each in groups["Forward"] if each.dense]
     for title, group in groups.items():
         if ratios := [each.ratio for each in group]:
@@ -90,8 +84,9 @@ def markdown(layers: Layers, gemm: float, bandwidth: float) -> str:
     if tuned:
         lines += [
             "",
-            f"The untuned default takes {statistics.geometric_mean(tuned):.2f} times as long as "
-            f"the tuned choice (geometric mean), and at worst {max(tuned):.2f} times.",
+            f"The untuned default takes {statistics.geometric_mean(tuned):.3f} times as long as "
+            f"the tuned choice (geometric mean), and at worst {max(tuned):.2f} times. It loses "
+            f"over 10% in {sum(loss > 1.1 for loss in tuned)} of {len(tuned)} cases.",
         ]
     lines += [
         "",

@@ -13,6 +13,7 @@ Work = Callable[[], Any]
 _GPU_SECONDS = 0.06  # of timing for one row, all rivals together
 _CPU_SECONDS = 0.6
 _ROUNDS = 5
+_LEAST_PAIRS = 8
 # Idle OpenMP threads spin for a while, on the cores that the next rival needs.
 _SETTLE_SECONDS = 0.01
 
@@ -64,6 +65,16 @@ def race(rivals: Sequence[Work], on_gpu: bool) -> list[float]:
     later = turns(list(zip(rivals, calls, strict=True)) * rounds)
     samples = later if rounds == _ROUNDS else first + later
     return [statistics.median(samples[index :: len(rivals)]) for index in range(len(rivals))]
+
+
+def slowdown(work: Work, other: Work) -> float:
+    """The median ratio of many neighbouring calls on the CPU, which a drifting clock spares."""
+    ratios, end = [], time.perf_counter() + _CPU_SECONDS
+    while len(ratios) < _LEAST_PAIRS or time.perf_counter() < end:
+        order = (work, other) if len(ratios) % 2 else (other, work)
+        seconds = {each: wall(each, False)[1] for each in order}
+        ratios.append(seconds[work] / seconds[other])
+    return statistics.median(ratios)
 
 
 def _cpu_turns(turns: Sequence[tuple[Work, int]]) -> list[float]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import pycudnn
-from benchmarks._harness import Row, Work, race, wall
+from benchmarks._harness import Row, Work, race, slowdown, wall
 from pycudnn import find
 from pycudnn.arrays.layouts import TensorSpec
 from pycudnn.problems import Problem
@@ -75,4 +75,18 @@ def versus(problem: Problem, operands: list[Any], theirs: Work, options: Namespa
         "their_search_seconds": their_search,  # its first call
         "trials": [trial_details(trial) for trial in trials],
     }
+    if trials and not on_gpu and isinstance(problem, pycudnn.ConvProblem):
+        row.details["untuned"] = _untuned(problem, plan, trials, operands, policy)
     return row
+
+
+def _untuned(
+    problem: Problem, plan: pycudnn.Plan, trials: list[Any], operands: list[Any], policy: Any
+) -> float:
+    """The default's time over the tuned plan's, measured afresh: a search flatters its winner."""
+    (guess,) = (trial for trial in trials if trial.first_guess)
+    if guess.algorithm == plan.algorithm:
+        return 1.0
+    default = pycudnn.plan(problem, policy.set_mode(**{problem.direction: guess}), device="cpu")
+    out = default(*operands)
+    return slowdown(lambda: default(*operands, out=out), lambda: plan(*operands, out=out))
