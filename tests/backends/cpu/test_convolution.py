@@ -66,9 +66,12 @@ def test_random_problems(seed):
     check(random_problem(seed), (ROOMY, 0), seed)
 
 
-def winograd_problem(seed):
+THREE_WIDE = [(3, 3, 3), (3, 3, 3), (1, 3, 3), (3, 1, 3), (2, 3, 1), (5, 3, 3), (3, 3), (3,)]
+
+
+def winograd_problem(seed, kernels=THREE_WIDE):
     pick = random.Random(seed).choice
-    kernel = pick([(3, 3, 3), (3, 3, 3), (1, 3, 3), (3, 1, 3), (2, 3, 1), (5, 3, 3), (3, 3), (3,)])
+    kernel = pick(kernels)
     groups, direction = pick([1, 1, 2]), pick(DIRECTIONS)
     inputs, outputs = pick([4, 9, 16, 70]), pick([4, 13, 24, 37])
     return ConvProblem(
@@ -98,6 +101,13 @@ def test_problems_that_winograd_takes(seed):
     check(problem, (ROOMY, 600_000), seed)
 
 
+@pytest.mark.parametrize("seed", range(40, 58))
+def test_five_taps_take_the_larger_transform(seed):
+    problem = winograd_problem(seed, [(5, 5, 5), (1, 5, 5), (3, 5, 3), (2, 1, 5), (5, 1), (5,)])
+    assert [each.algorithm.partition("-")[0] for each in transforms(problem)] == ["cpu:winograd4"]
+    check(problem, seed=seed, method="winograd")
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_finite_values_are_never_summed_twice(seed, monkeypatch):
     verdicts, problem = [], winograd_problem(seed)
@@ -120,11 +130,14 @@ def test_finite_values_are_never_summed_twice(seed, monkeypatch):
 @pytest.mark.parametrize("bad", [np.nan, -np.inf, 3e38])
 @pytest.mark.parametrize("operand", [0, 1])
 @pytest.mark.parametrize("direction", DIRECTIONS)
-def test_transforms_spread_no_bad_value_and_overflow_no_sum(direction, operand, bad, monkeypatch):
+@pytest.mark.parametrize("taps", [3, 5])
+def test_transforms_spread_no_bad_value_and_overflow_no_sum(
+    taps, direction, operand, bad, monkeypatch
+):
     monkeypatch.setenv("PYCUDNN_NUM_THREADS", "3")
     problem = ConvProblem(
         input_shape=(2, 12, 6, 23, 30),
-        weight_shape=(20, 12, 3, 3, 3),
+        weight_shape=(20, 12, 3, taps, taps),
         direction=direction,
         scaled=True,
     )
@@ -133,6 +146,7 @@ def test_transforms_spread_no_bad_value_and_overflow_no_sum(direction, operand, 
     operands[operand][1, 5, 2, 1, 2] = bad
     old = eighths(rng, problem.result_shape)
     finite = np.isfinite(convolve(problem, *operands).numpy())
+    assert transforms(problem, 2_000_000)
     for candidate in transforms(problem, 2_000_000):
         found = compute(candidate, problem, operands, old, 1.0, 1.0)
         np.testing.assert_array_equal(np.isfinite(found), finite, candidate.algorithm)

@@ -27,6 +27,7 @@ Shortcut = Callable[..., bool]
 STACK_BYTES = 64 << 10  # of scratch for each thread where there is no workspace
 _MOST_SCRATCH = 1 << 30  # offsets have 32 bits
 _MOST_TAPS = 4096  # and phases; beyond that the tables would outgrow the cache
+_LEAST_CYCLES = 400_000  # of a run of tasks, since each takes and drops the interpreter's lock
 _CYCLES_PER_CALL = 50_000_000  # between two chances to notice Ctrl-C
 
 
@@ -116,7 +117,8 @@ def offsets(**sizes: int) -> dict[str, int]:
 def batches(tasks: int, workers: int, cycles: float) -> list[int]:
     """The bounds of runs of tasks, which get shorter so that workers end together."""
     most, bounds = max(1, int(_CYCLES_PER_CALL * tasks / (cycles * workers))), [0]
-    least = min(most, ceil_div(tasks, 16 * workers))
+    runs = min(16, 1 + int(cycles // _LEAST_CYCLES))  # at most, for each worker
+    least = min(most, ceil_div(tasks, runs * workers))
     while left := tasks - bounds[-1]:
         share = left if workers == 1 else max(least, left // (2 * workers))
         bounds.append(bounds[-1] + min(left, most, share))

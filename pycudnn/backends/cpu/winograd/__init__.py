@@ -14,12 +14,17 @@ _LEAST_CHANNELS = 4  # with fewer, the transforms outweigh all products
 
 
 def schedule(size: int, problem: ConvProblem, resources: Resources) -> Schedule | None:
-    """Plan for patches of `size` results along each axis that has three taps."""
+    """Plan for patches of `size` results along each axis that has three taps.
+
+    Five taps take the same points for a patch that is two shorter.
+    """
     geometry = planning.geometry_for(problem, planning.OUTPUTS)
     if geometry is None or not resources.scratch or set(problem.stride) != {1}:
         return None
-    kinds = {(axis.taps, abs(axis.spacing)) for axis in geometry.axes[1:]}
-    if kinds - {(1, 1)} != {(3, 1)} or min(geometry.inputs, geometry.outputs) < _LEAST_CHANNELS:
+    kinds = {(axis.taps, abs(axis.spacing)) for axis in geometry.axes[1:]} - {(1, 1)}
+    if not kinds or not kinds <= {(taps, 1) for taps in range(3, size + 2, 2)}:
+        return None
+    if min(geometry.inputs, geometry.outputs) < _LEAST_CHANNELS:
         return None
     if problem.direction == "backward_filter":
         return correlate.schedule(size, problem, geometry, resources)

@@ -61,9 +61,9 @@ class _Layout(correlate.Layout):
         cut, kernel, tap = self.patches, self.kernel, self.sums_strides[2]
         fields = patches.fields(self.geometry, cut, kernel, tap, self.own_parts) | {
             "weight_plane": self.weight_plane,
-            "enter_source": transform("source", cut.sizes, kernel),
-            "enter_result": transform("result", cut.sizes, kernel),
-            "leave": transform("weight", cut.sizes, kernel, leaving=True),
+            "enter_source": transform("source", cut, kernel),
+            "enter_result": transform("result", cut, kernel),
+            "leave": transform("weight", cut, kernel, leaving=True),
         }
         loops = partial(run, plans, axes, planning.records([fields]))
         loops(0, 0, 0, 0, -1)  # no task: only compiles

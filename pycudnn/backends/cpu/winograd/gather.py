@@ -65,9 +65,9 @@ class _Layout(gather.Layout):
         cut, kernel, tap = self.patches, self.kernel, int(plans["packed_tap"][0])
         fields = patches.fields(self.geometry, cut, kernel, tap, self.own_parts) | {
             "weight_plane": self.weight_plane,
-            "enter_source": transform("source", cut.sizes, kernel),
-            "enter_weight": transform("weight", cut.sizes, kernel),
-            "leave": transform("result", cut.sizes, kernel, leaving=True),
+            "enter_source": transform("source", cut, kernel),
+            "enter_weight": transform("weight", cut, kernel),
+            "leave": transform("result", cut, kernel, leaving=True),
         }
         loops = partial(run, plans, axes, planning.records([fields]))
         loops(0, 0, 0, -1)  # no task: only compiles

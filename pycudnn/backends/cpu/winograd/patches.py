@@ -17,7 +17,7 @@ _MOST_PATCHES = 512  # in a tile; more save nothing and only crowd the cache
 
 def sizes_of(geometry: Geometry, size: int) -> Shape:
     """The height and width of a patch of the result."""
-    return tuple(size if axis.taps == 3 else 1 for axis in geometry.axes[1:])
+    return tuple(size + 3 - axis.taps if axis.taps > 1 else 1 for axis in geometry.axes[1:])
 
 
 class Patches(NamedTuple):

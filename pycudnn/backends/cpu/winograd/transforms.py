@@ -1,4 +1,4 @@
-"""The matrices of F(size, 3), and the kernel that applies a pair of them to patches of vectors.
+"""The matrices of F(size, taps), and the kernel that applies a pair of them to patches of vectors.
 
     transform(source, target, source_row, source_column, target_row, target_column,
               *(count, source_step, target_step) * 3, verdict)
@@ -19,36 +19,44 @@ from numpy.typing import NDArray
 
 from pycudnn.backends.cpu.direct.native import I32, I64, SUM_TYPES, Emitter, Value, address_of
 from pycudnn.backends.cpu.direct.shapes import Tile
+from pycudnn.backends.cpu.winograd.patches import Patches
 
-# Zero, then pairs of opposites; infinity is implied. These lose a quarter as much as 1 and 2 do.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+# By the span of a patch: zero, then pairs of opposites; infinity is implied. These lose a quarter
+# as much as 1 and 2 do.
+_POINTS = {4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 
 
-def _matrix(role: str, size: int) -> NDArray[Any]:
+def _matrix(role: str, size: int, span: int) -> NDArray[Any]:
     """What takes a patch of the "source", "weight" or "result" into the transformed domain."""
     if size == 1:
         return np.ones((1, 1))
-    points = np.array(_POINTS[size], float)
+    points = np.array(_POINTS[span], float)
     others = [polyfromroots(np.delete(points, i)) for i in range(len(points))]
     if role == "source":
         return np.array([*(np.append(row, 0) for row in others), polyfromroots(points)])
-    width = 3 if role == "weight" else size
+    width = span - size + 1 if role == "weight" else size
     powers = np.vander(points, width, increasing=True)
     if role == "weight":
         powers /= np.array(list(map(polyval, points, others)))[:, None]
     return np.vstack([powers, np.eye(width)[-1]])
 
 
-def transform(role: str, sizes: Sequence[int], tile: Tile, leaving: bool = False) -> int:
-    name = "_".join(map(str, ("transform", role, *sizes, tile.dtype, tile.lanes, leaving)))
-    return address_of(name, partial(_write, role, sizes, tile, leaving))
+def transform(role: str, patches: Patches, tile: Tile, leaving: bool = False) -> int:
+    name = "_".join(
+        map(
+            str,
+            ("transform", role, *patches.sizes, *patches.spans, tile.dtype, tile.lanes, leaving),
+        )
+    )
+    return address_of(name, partial(_write, role, patches, tile, leaving))
 
 
-def _write(role: str, sizes: Sequence[int], tile: Tile, leaving: bool, name: str) -> Emitter:
+def _write(role: str, patches: Patches, tile: Tile, leaving: bool, name: str) -> Emitter:
     e = Emitter(name, [I64] * 16)
     vector = ir.VectorType(SUM_TYPES[tile.dtype], tile.lanes)
     source, target, source_row, source_column, target_row, target_column = e.arguments[:6]
-    down, across = (_matrix(role, size).T if leaving else _matrix(role, size) for size in sizes)
+    matrices = map(partial(_matrix, role), patches.sizes, patches.spans)
+    down, across = (matrix.T if leaving else matrix for matrix in matrices)
     apply = partial(_leave if leaving else _enter, e)
     probe = e.variable(vector(None))  # sums each value times zero, which is NaN or zero
     with ExitStack() as loops:
