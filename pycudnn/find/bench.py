@@ -119,22 +119,21 @@ class Bench:
             return f"wrong values: error {error:.1e}, allowed {allowed:.1e}", error, seconds
         problem = self.problem
         rectified = isinstance(problem, ConvProblem) and problem.activation and problem.bias
-        if rectified and not self._keeps_nan(run):
-            return "its ReLU turns NaN into a number", error, seconds
+        if rectified and not (self._keeps(run, math.nan) and self._keeps(run, math.inf)):
+            return "its ReLU turns NaN or infinity into a number", error, seconds
         return "ok", error, seconds
 
-    def _keeps_nan(self, run: Run) -> bool:
-        """Whether a NaN in the bias reaches the result; cuDNN's fused engines do not promise it."""
+    def _keeps(self, run: Run, value: float) -> bool:
+        """Whether this bias reaches the result as it is; cuDNN's fused ReLU may clip it."""
         bias, stream = self._operands[2], self.stream
         saved = self.device.download(bias.ptr, ITEMSIZE[bias.dtype], stream)
-        self.device.fill(bias.ptr, saved.size, _POISON, stream)
+        self.device.upload(np.array([value], numpy_dtype(bias.dtype)), bias.ptr, stream)
         try:
             self.time(run, 1)
         finally:
             self.device.upload(saved, bias.ptr, stream)
-        return bool(
-            np.isnan(self.device.gather(self._results[0], np.zeros(1, np.int64), stream)[0])
-        )
+        found = self.device.gather(self._results[0], np.zeros(1, np.int64), stream)
+        return np.array_equal(found, [value], equal_nan=True)
 
     def _sample(self, view: View, positions: NDArray[np.int64]) -> NDArray[np.float64]:
         return self.device.gather(view, positions @ np.array(view.strides), self.stream)

@@ -87,14 +87,20 @@ class Call:
     def _begin(self, gpu: Gpu) -> None:
         if self.stream and driver.is_capturing(self.stream):
             return  # a capture admits no tie to other streams; its author does the ordering
+        others = self._other_streams() if self._foreign else ()
+        for other in others:
+            if driver.is_capturing(other):  # waiting for it would pull our stream into the graph
+                raise DeviceError(
+                    f"an operand's stream is being captured in a CUDA graph, but stream "
+                    f"{self.stream:#x} is not; make the call on the captured stream"
+                )
         self._queue = queue = gpu.queue(self.stream)
         if gpu.holds.pending:
             gpu.holds.drop_finished()
         for memory, write in self._own:
             memory.use(queue, write)
-        if self._foreign:
-            for other in self._other_streams():
-                streams.order(gpu, other, self.stream)
+        for other in others:
+            streams.order(gpu, other, self.stream)
 
     def _other_streams(self) -> set[int]:
         return {view.stream for view in self._foreign if view.stream is not None} - {self.stream}
@@ -158,7 +164,10 @@ class Call:
             work(self.scratch(nbytes))  # in a capture, this memory becomes the graph's own
         elif self.gpu and self._queue:
             with self._queue.lock:
-                work(self.gpu.workspace(self._queue, nbytes).ptr)
+                # Another thread may drop it, and its release waits only for calls that have ended.
+                memory = self.gpu.workspace(self._queue, nbytes)
+                self._temporaries.append(Buffer(memory.ptr, nbytes, memory))
+                work(memory.ptr)
         else:
             buffer = CPU.workspace(nbytes)
             work(buffer.ptr)

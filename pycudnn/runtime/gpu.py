@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycudnn.arrays.view import View
+from pycudnn.errors import DeviceError
 from pycudnn.runtime import driver, gpu_checks, gpu_copy
 from pycudnn.runtime.device import COPY_ONLY, Buffer, Copy, Device, Epilogue
 from pycudnn.runtime.handles import Handles
@@ -34,6 +35,10 @@ class Gpu(Device):
             self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
         )
         self.architecture = 10 * major + minor
+        if not self._attribute("MEMORY_POOLS_SUPPORTED"):
+            raise DeviceError(
+                f"{self.name} ({self.model}) lacks the memory pools that pycudnn needs"
+            )
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self._total = int(driver.call("cuDeviceTotalMem", self._device))
         context = driver.call("cuDevicePrimaryCtxRetain", self._device)
@@ -96,10 +101,10 @@ class Gpu(Device):
 
     def workspace(self, queue: Queue, nbytes: int) -> Memory:
         """The grow-only scratch of a queue, whose lock the caller holds."""
-        if queue.workspace is None or queue.workspace.nbytes < nbytes:
-            queue.workspace = None  # drop the old before taking the new
-            queue.workspace = Memory(self.pool, nbytes, queue)
-        memory: Memory = queue.workspace
+        memory: Memory | None = queue.workspace
+        if memory is None or memory.nbytes < nbytes:
+            memory = queue.workspace = None  # drop the old before taking the new
+            memory = queue.workspace = Memory(self.pool, nbytes, queue)
         return memory
 
     def release_memory(self) -> None:

@@ -101,7 +101,7 @@ def _launch(
 ) -> kernels.Launch:
     def source_width(along: _Axis) -> int:
         strides = [axis.source for axis in axes if axis is not along]
-        return _width(source, alignment, [along.source_size, *strides])
+        return _width(source, alignment, [along.size, along.source_size, *strides])
 
     across, *others = axes
     columns = 1

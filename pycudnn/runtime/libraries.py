@@ -86,6 +86,8 @@ class _Jax(Library):
         jax = sys.modules["jax"]
         if isinstance(array, np.ndarray):
             return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
+        # JAX lets go of an array once its last use is queued, on a stream that it does not name.
+        array._pycudnn_view.owner.unordered = True
         return jax.numpy.from_dlpack(array)
 
 

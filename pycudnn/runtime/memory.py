@@ -23,7 +23,7 @@ class Pool:
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = ordinal
         self.gpu = gpu
-        self.dropped: deque[tuple[int, set[Queue]]] = deque()
+        self.dropped: deque[tuple[int, set[Queue], bool]] = deque()
         with driver.outside_capture():
             self._handle = driver.call("cuMemPoolCreate", properties)
             keep = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
@@ -56,7 +56,9 @@ class Pool:
             return
         with suppress(IndexError):  # other threads take from the queue too
             while True:
-                ptr, users = self.dropped.popleft()
+                ptr, users, unordered = self.dropped.popleft()
+                if unordered:
+                    driver.call("cuCtxSynchronize")
                 stream = DEFAULT
                 if any(user.stream != DEFAULT for user in users):
                     stream = self.side_stream
@@ -99,7 +101,7 @@ class Memory:
     It knows where it was last written and read since, which orders its uses and its release.
     """
 
-    __slots__ = ("_borrowed", "_pool", "lent_on", "nbytes", "ptr", "users", "writer")
+    __slots__ = ("_borrowed", "_pool", "lent_on", "nbytes", "ptr", "unordered", "users", "writer")
 
     def __init__(
         self, pool: Pool, nbytes: int, queue: Queue, borrowed: Buffer | None = None
@@ -108,6 +110,7 @@ class Memory:
         self.nbytes = nbytes
         self.writer = queue
         self.users = {queue}
+        self.unordered = False  # it may be in use on streams that we are never told of
         self._pool = pool
         self._borrowed = borrowed
         # A caller's allocator frees in order on this stream, and knows of no other.
@@ -127,5 +130,5 @@ class Memory:
 
     def __del__(self) -> None:
         if self.ptr and not self._borrowed and not sys.is_finalizing():
-            self._pool.dropped.append((self.ptr, self.users))
+            self._pool.dropped.append((self.ptr, self.users, self.unordered))
             release_quietly(self._pool.gpu, self._pool.free_dropped)

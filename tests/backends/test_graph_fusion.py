@@ -75,14 +75,15 @@ def test_whatever_can_win_keeps_nan(gpu):
         assert np.isnan(result[1, :, 2, 2, 2]).all()
 
 
-def test_a_relu_that_drops_nan_is_rejected():
+@pytest.mark.parametrize("kept", [{"posinf": np.inf}, {"nan": np.nan}])
+def test_a_relu_that_drops_nan_or_clips_infinity_is_rejected(kept):
     problem = replace(LAYER, dtype="float32")
     candidate = find.candidates(problem, device="cpu")[0]
     right, bench = candidate.build(), Bench(problem, CPU, CPU.allocate, 0)
 
     def dropping(pointers, *rest):
         right(pointers, *rest)
-        np.nan_to_num(host_array(pointers[-1], problem.results[0]), copy=False)
+        np.nan_to_num(host_array(pointers[-1], problem.results[0]), copy=False, **kept)
 
     bench.reserve(candidate.workspace_bytes)
     assert "NaN" in bench.check(candidate, dropping)[0]

@@ -30,9 +30,9 @@ class Host:
             ok(driver.cuStreamDestroy(stream))
         ok(driver.cuCtxPopCurrent())
 
-    def stream(self):
-        """A stream that does not wait for the default one."""
-        self._streams.append(int(ok(driver.cuStreamCreate(1))))
+    def stream(self, blocking=False):
+        """A stream that, unless `blocking`, does not wait for the default one."""
+        self._streams.append(int(ok(driver.cuStreamCreate(0 if blocking else 1))))
         return self._streams[-1]
 
     def allocate(self, nbytes):

@@ -180,6 +180,20 @@ def test_what_a_capture_cannot_hold_is_a_clear_error(cuda, layer, empty_store):
     layer.check(cuda.get(y.ptr, y.shape, stream))
 
 
+def test_a_stream_outside_a_capture_is_not_pulled_into_it(cuda, layer):
+    captured, other = cuda.stream(), cuda.stream()
+    arrays = layer.x, layer.w, layer.x
+    x, w, y = (InterfaceArray(cuda.put(a), a.shape, stream=captured) for a in arrays)
+    pycudnn.conv3d(x, w, padding=1, out=y)
+    cuda.write(y.ptr, layer.x, captured)
+    with cuda.capture(captured) as replay:
+        with pytest.raises(pycudnn.DeviceError, match="call on the captured stream"):
+            pycudnn.conv3d(x, w, padding=1, out=y, stream=other)
+        pycudnn.conv3d(x, w, padding=1, out=y)
+    replay()
+    layer.check(cuda.get(y.ptr, layer.y.shape, captured))
+
+
 def test_threads_on_their_own_streams_share_a_plan_but_no_scratch(cuda, layer, problem, needy):
     plan, w = pycudnn.plan(problem, needy, device="cuda"), pycudnn.to_device(layer.w)
 

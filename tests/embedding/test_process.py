@@ -15,10 +15,11 @@ import os, sys, threading
 import numpy as np
 import pycudnn
 
-ones = np.ones((1, 8, 12, 12, 12), "float32"), np.ones((8, 8, 3, 3, 3), "float32")
+# No transform takes this kernel, so the sums are exact.
+ones = np.ones((1, 8, 12, 12, 12), "float32"), np.ones((8, 8, 3, 2, 4), "float32")
 
 def works(device):
-    return bool((pycudnn.conv3d(*ones, device=device) == 8 * 27).all())
+    return bool((pycudnn.conv3d(*ones, device=device) == 8 * 24).all())
 
 def in_fork(function):
     sys.stdout.flush()

@@ -94,6 +94,13 @@ def test_transposes_across_many_tiles(device, shape, layouts):
     check(device, *((spec, View.packed(spec)) for spec in specs), COPY_ONLY)
 
 
+@pytest.mark.parametrize("channels", [(8, 3), (4, 6), (8, 12)])
+def test_a_transpose_that_changes_the_channels_stays_in_its_target(device, channels):
+    source = TensorSpec((2, channels[0], 4, 8), "float16", "channels_last")
+    target = TensorSpec((2, channels[1], 4, 8), "float16")
+    check(device, *((spec, View.packed(spec)) for spec in (source, target)), COPY_ONLY)
+
+
 def test_wide_indices_find_the_same_tiles(gpu, monkeypatch):
     monkeypatch.setattr(gpu_copy, "index_type", lambda threads: "int64")
     specs = [TensorSpec((2, 72, 9, 40), "float16", layout) for layout in LAYOUTS]

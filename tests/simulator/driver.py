@@ -24,7 +24,7 @@ from tests.simulator.machine import (
 )
 
 NOT_INITIALIZED, NO_DEVICE, INVALID_DEVICE, NOT_READY = 3, 100, 101, 600
-ILLEGAL_STATE, CAPTURE_INVALIDATED = 401, 901
+ILLEGAL_STATE, CAPTURE_INVALIDATED, CAPTURE_IMPLICIT = 401, 901, 906
 FIRST_CONTEXT = 0xC00
 ATTRIBUTES = {
     1: PROFILE["maxThreadsPerBlock"],
@@ -432,8 +432,11 @@ def cuStreamEndCapture(handle, result):
 
 @export
 def cuStreamIsCapturing(handle, status):
-    graph = machine.stream(handle).capture
-    store(status, c_int, 1 + graph.broken if graph else 0)
+    stream = machine.stream(handle)
+    beside = (other for other in machine.streams if other.device == stream.device)
+    if handle in (0, 1) and any(other.blocking and other.capture for other in beside):
+        return CAPTURE_IMPLICIT
+    store(status, c_int, 1 + stream.capture.broken if stream.capture else 0)
 
 
 @export
