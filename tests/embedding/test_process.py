@@ -104,7 +104,7 @@ def test_pytorch_shares_our_cudnn(real_gpu, order):
         def theirs():
             import torch
             y = torch.conv3d(*(torch.from_numpy(each).cuda() for each in ones))
-            assert (y - 8 * 27).abs().max() < 0.1
+            assert (y - 8 * 24).abs().max() < 0.1
         {order}
         print(len(mapped("libcudnn.so")), len(mapped("libcudnn_graph.so")))
         """

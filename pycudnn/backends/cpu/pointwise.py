@@ -7,7 +7,7 @@ import numpy as np
 
 from pycudnn.arrays.dtypes import HALVES
 from pycudnn.backends.base import Run
-from pycudnn.backends.cpu.geometry import ceil_div, geometry_of
+from pycudnn.backends.cpu.geometry import Geometry, ceil_div, geometry_of
 from pycudnn.backends.cpu.machine import multiply_adds_per_cycle
 from pycudnn.backends.cpu.method import (
     SMALL_CALL,
@@ -19,7 +19,7 @@ from pycudnn.backends.cpu.method import (
 )
 from pycudnn.problems import ConvProblem
 
-_CYCLES_PER_CALL = 100_000  # in the interpreter
+_CYCLES_PER_CALL = 250_000  # in the interpreter
 _CYCLES_PER_TASK = 20_000_000
 
 
@@ -30,16 +30,25 @@ def schedule(problem: ConvProblem, resources: Resources) -> Schedule | None:
         return None
     if problem.direction == "backward_filter" and geometry.axes[0].result > 1:
         return None
-    elements = sum(spec.size for spec in problem.tensors.values())
-    # The threads of a filter's product share its long side, so each copies all of one operand.
-    per_flop, per_element = (0.56, 2) if problem.direction == "backward_filter" else (0.48, 1.3)
-    cycles = per_flop * problem.flops / multiply_adds_per_cycle(problem.dtype)
-    cycles += per_element * elements
-    cycles += (problem.bias + bool(problem.activation)) * problem.results[0].size
+    cycles = _serial_cycles(problem, geometry)
     workers = resources.threads if cycles > SMALL_CALL else 1
     tasks = workers * ceil_div(int(cycles) + 1, workers * _CYCLES_PER_TASK)
     build = partial(_build, problem, tasks, workers, cycles <= SMALL_CALL)
+    # Tasks share out the columns of one factor, and BLAS copies all of the other for each.
+    x, w, y = (problem.tensors[role].size for role in "xwy")
+    cycles += 2 * (tasks - 1) * (min(x, y) if problem.direction == "backward_filter" else w)
     return Schedule(shared_cycles(cycles / tasks, tasks, workers) + _CYCLES_PER_CALL, 0, build)
+
+
+def _serial_cycles(problem: ConvProblem, geometry: Geometry) -> float:
+    for_filter, written = problem.direction == "backward_filter", problem.results[0].size
+    read = sum(spec.size for spec in problem.operands.values())
+    finishing = (problem.bias + bool(problem.activation)) * written
+    if min(geometry.inputs, geometry.outputs) == 1:  # NumPy's outer product is a plain loop
+        outer = geometry.inputs == 1 and not for_filter
+        return (5.5 if outer else 1.4) * (read + written) + finishing
+    products = 0.43 * problem.flops / multiply_adds_per_cycle(problem.dtype)
+    return products + (1.5 if for_filter else 0.95) * read + 1.8 * written + finishing
 
 
 def _build(problem: ConvProblem, tasks: int, workers: int, small: bool) -> Run:
@@ -55,6 +64,8 @@ def _build(problem: ConvProblem, tasks: int, workers: int, small: bool) -> Run:
         weight = geometry.weight(pointers[-1 if for_filter else 1])[None, ..., 0, 0, 0]
         bias = geometry.bias(pointers[2])[..., 0, 0] if problem.bias else None
         left, right, out = (result, source.mT, weight) if for_filter else (weight, source, result)
+        if for_filter and geometry.outputs > geometry.inputs:  # so that the larger one is cut
+            left, right, out = source, result.mT, weight.mT
         samples, columns = out.shape[0], out.shape[3]
         height = ceil_div(samples, tasks)
         width = ceil_div(columns, ceil_div(tasks, samples))

@@ -102,13 +102,13 @@ class Layout:
         chunks = ceil_div(pixels, self.chunk)
         if self.swapped:
             columns = g.taps * ceil_div(self.inputs, kernel.width)
-            sums = 1.05 * columns * kernel.cycles(self.outputs, pixels, chunks)
+            sums = 1.1 * columns * kernel.cycles(self.outputs, pixels, chunks)
         else:
             rows = self.inputs * g.taps
             sums = self.outputs // kernel.width * kernel.cycles(rows, pixels, chunks)
             if self.outputs % kernel.width:
                 sums += kernel.narrowed(self.outputs).cycles(rows, pixels, chunks)
-        return 1.15 * sums
+        return 1.3 * sums
 
     def _tile_cycles(self) -> float:
         g, last = self.geometry, self.geometry.channels_last

@@ -109,10 +109,12 @@ class Layout:
             sums = (
                 self.sums_strides[0] // self.reach * kernel.cycles(self.outputs, terms, self.phases)
             )
+            sums += 0.3 * self.outputs * h * w * self.phases  # each row is stored far from the last
         else:
             sums = self.outputs // kernel.width * kernel.cycles(h * w, terms, self.phases)
             if self.outputs % kernel.width:
                 sums += kernel.narrowed(self.outputs).cycles(h * w, terms, self.phases)
+            sums *= 1.05
         return d * sums
 
     @cached_property

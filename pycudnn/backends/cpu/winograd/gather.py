@@ -55,7 +55,7 @@ class _Layout(gather.Layout):
         if self.outputs % kernel.width:
             products += kernel.narrowed(self.outputs).cycles(cut.total, terms)
         results = cut.total * self.inputs / g.inputs
-        transforms = cut.cycles(cut.source_vectors + vectors * (1.5 * weights + results))
+        transforms = cut.cycles(cut.source_vectors + vectors * (1.6 * weights + results))
         return _STREAMING * cut.points * products + transforms
 
     def shortcut(self, plans: Any, axes: Any) -> planning.Shortcut:
