@@ -51,7 +51,7 @@ class Layout:
         self.tasks = self.blocks * self.tiles
 
     def _counts(self) -> list[int]:
-        """The positions, the pieces that segments have in tiles, and the taps of each kind."""
+        """The positions, the pieces that tiles cut segments into, and both times their taps."""
         counts = [self.geometry.batch] * 4
         for segments, size in zip(self.segments, self.tile, strict=True):
             rows = []
